@@ -1,0 +1,18 @@
+"""The two exceptions that the kit raises or understands, and its one way to speak to the user."""
+
+import sys
+
+from tqdm import tqdm
+
+
+class KitError(ValueError):
+    """A refusal. The message names the cause and the remedy; the command line prints it without a traceback."""
+
+
+class EnvUnavailable(Exception):
+    """Raised by an environment or a reward that cannot answer just now. The episode is left unscored."""
+
+
+def say(message: str) -> None:
+    """Tell the user something on standard error, above any progress bar."""
+    tqdm.write(message, file=sys.stderr)
