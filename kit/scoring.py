@@ -108,9 +108,12 @@ class _Caller:
     def __init__(self, name: str, function: Reward) -> None:
         self.name, self.function = name, function
         try:
-            everything = inspect.signature(function).parameters.values()
+            signature = inspect.signature(function)
         except ValueError as error:
             raise KitError(f'Reward "{name}" has no signature. Wrap it: lambda reply: {name}(reply).') from error
+        if "Callable" in str(signature.return_annotation):
+            raise KitError(f'"{name}" builds a reward, and is not one itself: call it with its settings first.')
+        everything = signature.parameters.values()
         self.bound = set(getattr(function, "keywords", ())) if isinstance(function, functools.partial) else set()
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in everything)
         self.parameters = {
@@ -148,6 +151,9 @@ class _Caller:
         """The function, with the arguments that it takes bound to it."""
         columns = list(dict.fromkeys(column for row in rows for column in row))
         offered: dict[str, Any] = {column: [row.get(column) for row in rows] for column in columns}
+        for column in columns:  # A spreadsheet's "Test Cases" can only be asked for as `test_cases`.
+            if (alias := re.sub(r"\W+", "_", str(column)).lower()) in self.parameters:
+                offered.setdefault(alias, offered[column])
         if self.batched:  # As in TRL, these two never reach a function as columns unless it names them.
             offered = {k: v for k, v in offered.items() if k not in ("prompt", "completion") or k in self.parameters}
         elif "row" in self.parameters:

@@ -76,6 +76,10 @@ def test_a_column_with_a_name_for_the_reply_stays_a_column():
     assert scorer([{"prompt": "", "response": "abc"}], ["d"], trainer_state=10) == [{"reward": 40.0}]
 
 
+def test_a_spreadsheet_heading_reaches_the_parameter_of_its_name():
+    assert Scorer(lambda reply, max_words: max_words)([{"prompt": "", "Max Words": 3}], [""]) == [{"reward": 3.0}]
+
+
 def test_names_are_unique_and_values_unweighted():
     scorer = Scorer([(waits, 2), functools.partial(waits), Judge(), lambda reply: 3])
     assert scorer.weights == {"waits": 2.0, "waits_2": 1.0, "Judge": 1.0, "reward": 1.0}
