@@ -1,0 +1,119 @@
+"""Tell what kind of source this is, and hand it to its reader."""
+
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kit.data import records
+from kit.data.columns import Wanted
+from kit.data.decoding import decode
+from kit.data.documents import read_json, unwrap
+from kit.data.records import BadData, Record, check_shape, check_size, choose_part, refuse_split
+from kit.data.tables import read_delimited
+from kit.data.workbooks import read_workbook
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_NAME = re.compile(r"\.(?:csv|tsv|txt|xlsx?|jsonl?|ndjson|parquet|gz)$", re.I)
+
+
+def source_name(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"The {type(source).__name__}"
+
+
+def read_source(
+    source: Any, wanted: Wanted, split: str | None, subset: str | None, encoding: str | None
+) -> Iterable[Record]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        on_hub = isinstance(source, str) and _HUB_ID.fullmatch(source) and not _FILE_NAME.search(source)
+        if os.path.isdir(path):
+            return _numbered(_load_dataset(str(path), split, subset))
+        if on_hub and not os.path.exists(path):
+            return _numbered(_load_dataset(str(source), split, subset))
+        return _read_file(path, wanted, split, encoding)
+    if isinstance(source, Mapping):
+        if source and all(hasattr(part, "features") for part in source.values()):
+            return _numbered(choose_part(source, split))
+        document = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in source.items()}
+        return _numbered(unwrap(document, wanted, split) or [document])
+    refuse_split(split)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        if not source.columns.is_unique:
+            raise BadData("has two columns of one name. Rename one of them.")
+        named_index = any(source.index.names) and not set(source.index.names) & set(source.columns)
+        return _numbered((source.reset_index() if named_index else source).to_dict("records"))
+    if isinstance(source, Iterable) and not isinstance(source, bytes | io.IOBase):
+        return _numbered(source)
+    raise BadData("is no source of rows. Pass a file's path, a Hub id, a DataFrame, a Dataset or a list of dicts.")
+
+
+def _numbered(rows: Iterable[Any]) -> Iterable[Record]:
+    check_shape(getattr(rows, "num_rows", 0), 0)
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _read_file(path: Path, wanted: Wanted, split: str | None, encoding: str | None) -> Iterable[Record]:
+    """Go by the content: a file's extension is often wrong."""
+    try:
+        check_size(path.stat().st_size)
+        data = path.read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(records.MAX_BYTES + 1)
+            check_size(len(data))
+    except FileNotFoundError as error:
+        raise BadData(f"is no file in {Path.cwd()}. Check the path; a Hub id looks like openai/gsm8k.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadData(f"cannot be read: {getattr(error, 'strerror', None) or error}. Check the file.") from error
+
+    if data.startswith(b"PK\x03\x04"):
+        return read_workbook(data, wanted, split)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise BadData("is an old or a password-protected Excel workbook. Save it as plain xlsx or CSV.")
+    if data.startswith(b"version https://git-lfs"):
+        raise BadData("is only a Git LFS pointer to the data. Fetch that with: git lfs pull")
+    if data.startswith(b"PAR1"):
+        refuse_split(split)
+        return _numbered(_read_parquet(data))
+    text = decode(data, encoding)
+    if re.match(r'\s*(?:\{\s*"|\[\s*[{\["\]])', text) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
+        return read_json(text, wanted, split)
+    refuse_split(split)
+    return read_delimited(text, wanted)
+
+
+def _read_parquet(data: bytes) -> list[dict[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+    from datasets import Dataset
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
+        check_shape(file.metadata.num_rows, len(file.schema_arrow))
+        check_size(sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
+        table = file.read([name for name in file.schema_arrow.names if not name.startswith("__index_level_")])
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadData(f"is no readable Parquet file ({error}). Download or save it again.") from error
+    # A file that `datasets` wrote may hold images and JSON, which only it decodes.
+    return list(Dataset(table)) if b"huggingface" in (table.schema.metadata or {}) else table.to_pylist()
+
+
+def _load_dataset(name: str, split: str | None, subset: str | None) -> Any:
+    import datasets
+
+    try:
+        if any(Path(name, marker).exists() for marker in ("state.json", "dataset_dict.json")):
+            saved = datasets.load_from_disk(name)
+            return choose_part(saved, split) if isinstance(saved, Mapping) else saved
+        return datasets.load_dataset(name, subset, split=split or "train")
+    except BadData:
+        raise
+    except Exception as error:  # Its failures share no base class.
+        raise BadData(
+            f"could not be loaded as a dataset: {str(error).strip().rstrip('.')}. Check the name, subset= and split=; "
+            "a private dataset needs HF_TOKEN, and a machine that is offline needs a file."
+        ) from error
