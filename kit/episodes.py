@@ -1,0 +1,95 @@
+"""The whole design in plain types: an environment shows something, the model replies, a reward comes back."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+Row = dict[str, Any]
+Message = dict[str, Any]
+# A string is the next user message. A list of chat messages starts a fresh context.
+Observation = str | list[Message]
+
+
+@dataclass(frozen=True)
+class Step:
+    """An environment's answer to one reply.
+
+    `reward` is what training maximises, and `parts` breaks it down by name for the plots.
+    `success` is the true outcome, given with the last step: evaluation reports it, and nothing else.
+    """
+
+    observation: Observation | None = None
+    reward: float = 0.0
+    done: bool = False
+    success: bool | None = None
+    parts: Mapping[str, float] = field(default_factory=dict)
+
+
+class Env(Protocol):
+    """One episode. May also have `close()`, and `expert()`, which gives a right reply to the current observation."""
+
+    def reset(self, row: Row) -> Observation: ...
+
+    def step(self, reply: str) -> Step: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """The tokens that a grammar allows at one position, a bit each. Equal masks are one object."""
+
+    bits: bytes
+    count: int
+
+
+@dataclass
+class Turn:
+    """One reply, with the exact ids that the model saw and wrote."""
+
+    observation: Observation
+    text: str
+    context: list[int] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    masks: list[Mask | None] = field(default_factory=list)
+    cut_off: bool = False
+    reward: float = 0.0
+    parts: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Episode:
+    """One attempt at a row. `lost` says why it could not be scored; such an episode counts nowhere."""
+
+    row: Row
+    turns: list[Turn] = field(default_factory=list)
+    success: bool = False
+    lost: str | None = None
+
+    @property
+    def reward(self) -> float:
+        return sum(turn.reward for turn in self.turns)
+
+    @property
+    def parts(self) -> dict[str, float]:
+        totals: Counter[str] = Counter()
+        for turn in self.turns:
+            totals.update(turn.parts)
+        return dict(totals)
+
+    @property
+    def length(self) -> int:
+        """How many tokens the model wrote."""
+        return sum(len(turn.tokens) for turn in self.turns)
+
+    def record(self) -> dict[str, Any]:
+        """The episode as the run folder stores it: text and scores, without ids."""
+        return {
+            "row": self.row,
+            "reward": self.reward,
+            "parts": self.parts,
+            "success": self.success,
+            "lost": self.lost,
+            "tokens": self.length,
+            "turns": [{"observation": t.observation, "reply": t.text, "reward": t.reward} for t in self.turns],
+        }

@@ -1,0 +1,118 @@
+"""The forward pass of Llama, Mistral, Qwen2 and Qwen3 over a flat list of tokens, with attention left to the caller.
+
+It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from kit.fast.layers import SamplingLayer, TrainingLayer
+from kit.fast.tree import Segment, Tree, TreeAttention
+from kit.sampling.distribution import to_device
+
+# Takes a layer's index and its raw queries, keys and values.
+Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+Rotation = tuple[torch.Tensor, torch.Tensor]
+
+
+class Unsupported(Exception):
+    """The model has a feature that this forward pass lacks."""
+
+
+class Decoder:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        causal_lm = model.get_base_model()
+        config, self.body, self._head = causal_lm.config, causal_lm.model, causal_lm.lm_head
+        if config.hidden_act != "silu":
+            raise Unsupported(f"its activation is {config.hidden_act}")
+        if getattr(config, "sliding_window", None) and config.sliding_window < config.max_position_embeddings:
+            raise Unsupported("it attends through a sliding window")
+        self.dtype, self.device = dtype, self._head.weight.device
+        self.heads, self.key_heads, self.eps = config.num_attention_heads, config.num_key_value_heads, config.rms_norm_eps
+        self.head_dim = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        frequencies, self._rotary_scale = _rotary_frequencies(config, self.head_dim)
+        self._frequencies = frequencies.to(self.device)
+        self.layers = list(self.body.layers)
+        self._training = [TrainingLayer(layer) for layer in self.layers]
+        self._sampling = [SamplingLayer(layer, dtype) for layer in self.layers]
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        """Bring the sampler's copy of the adapter up to date."""
+        for layer in self._sampling:
+            for copy, weight in layer.copies:
+                copy.copy_(weight)
+
+    def infer(self, tokens: torch.Tensor, attend: Attend) -> torch.Tensor:
+        x = F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
+        for index, products in enumerate(self._sampling):
+            x = self._layer(index, products, attend, x)
+        return self.norm(x, self.body.norm)
+
+    def learn(self, tree: Tree, segments: list[Segment], checkpointing: bool) -> torch.Tensor:
+        """The final hidden state of every node, with gradients to the adapter."""
+        rotation = self.rotation(to_device(tree.positions, self.device))
+        attention = self.attention(segments)
+
+        def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            with torch.autocast(self.device.type, enabled=False):
+                return attention(*self.rotate(index, q, k, v, rotation))
+
+        x = F.embedding(to_device(tree.tokens, self.device), self.body.embed_tokens.weight).to(self.dtype)
+        checkpointing = checkpointing and torch.is_grad_enabled()
+        x.requires_grad_(checkpointing)
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
+            for index, products in enumerate(self._training):
+                layer = partial(self._layer, index, products, attend)
+                x = checkpoint(layer, x, use_reentrant=True, preserve_rng_state=False) if checkpointing else layer(x)
+        return self.norm(x, self.body.norm)
+
+    def head(self, hidden: torch.Tensor) -> torch.Tensor:
+        return F.linear(hidden, self._head.weight)
+
+    def attention(self, segments: list[Segment]) -> TreeAttention:
+        return TreeAttention(segments, self.heads // self.key_heads, self.dtype, self.device)
+
+    def rotation(self, positions: torch.Tensor) -> Rotation:
+        """Cosines, and sines signed so that rotating is `x * cos + swap_halves(x) * sin`."""
+        angles = positions[:, None, None].float() * self._frequencies
+        cos, sin = angles.cos() * self._rotary_scale, angles.sin() * self._rotary_scale
+        return torch.cat([cos, cos], -1).to(self.dtype), torch.cat([-sin, sin], -1).to(self.dtype)
+
+    def rotate(
+        self, index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rotation: Rotation
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        q, k, v = (tensor.unflatten(1, (-1, self.head_dim)) for tensor in (q, k, v))
+        attention = self.layers[index].self_attn
+        if hasattr(attention, "q_norm"):
+            q, k = self.norm(q, attention.q_norm), self.norm(k, attention.k_norm)
+        cos, sin = rotation
+        q, k = (torch.addcmul(tensor * cos, tensor.roll(self.head_dim // 2, -1), sin) for tensor in (q, k))
+        return q, k, v
+
+    def norm(self, x: torch.Tensor, module: Any) -> torch.Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return F.rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), self.eps)
+
+    def _layer(
+        self, index: int, products: TrainingLayer | SamplingLayer, attend: Attend, x: torch.Tensor
+    ) -> torch.Tensor:
+        layer = self.layers[index]
+        x = x + products.out(attend(index, *products.qkv(self.norm(x, layer.input_layernorm))))
+        return x + products.mlp(self.norm(x, layer.post_attention_layernorm))
+
+
+def _rotary_frequencies(config: Any, head_dim: int) -> tuple[torch.Tensor, float]:
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    kind = config.rope_parameters.get("rope_type", "default")
+    if kind == "default":
+        return config.rope_parameters["rope_theta"] ** -(torch.arange(0, head_dim, 2).float() / head_dim), 1.0
+    if kind not in ("linear", "llama3", "yarn"):
+        raise Unsupported(f"its {kind} rotary embedding changes with the length")
+    return ROPE_INIT_FUNCTIONS[kind](config)

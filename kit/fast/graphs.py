@@ -1,0 +1,69 @@
+"""The decode step as one CUDA graph. A row is a new node, so a run of forced tokens goes through in one step."""
+
+import torch
+
+from kit.fast.decoder import Decoder
+from kit.fast.kernels import attend_to_cache
+from kit.fast.tree import Segment, Tree
+
+# Under 32 rows a step costs the same whatever its size, as it only waits for the weights.
+ROW_COUNTS = (32, 128, 512)
+
+
+class DecodeGraphs:
+    most_rows = ROW_COUNTS[-1]
+
+    def __init__(self, decoder: Decoder, slots: torch.Tensor, lanes: int, longest: int) -> None:
+        self.decoder, self.slots, self.longest = decoder, slots, longest
+        # A row's token, position, slot and lane; and for each lane, the slots of its sequence.
+        self._host_rows = torch.zeros(4, self.most_rows, dtype=torch.int32).pin_memory()
+        self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
+        self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
+        self.start_wave()
+
+    def start_wave(self) -> None:
+        self._written = [0] * len(self._host_paths)
+
+    def run(self, tree: Tree, work: dict[int, Segment], nodes: list[int]) -> torch.Tensor:
+        """The hidden states of `nodes`, valid until the next call. Wait for them before calling again."""
+        rows, paths = self._host_rows.numpy(), self._host_paths.numpy()
+        for lane, (path, _) in work.items():
+            paths[lane, self._written[lane] : len(path)] = path[self._written[lane] :]
+            self._written[lane] = len(path)
+        lanes = [lane for lane, segment in work.items() for _ in range(segment.new)]
+        rows[:, : len(nodes)] = [tree.tokens[n] for n in nodes], [tree.positions[n] for n in nodes], nodes, lanes
+        rows[:, len(nodes) :] = [[0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
+        self._rows.copy_(self._host_rows, non_blocking=True)
+        self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
+        count = next(count for count in ROW_COUNTS if count >= len(nodes))
+        if count not in self._graphs:
+            self._graphs[count] = self._capture(count)
+        graph, hidden = self._graphs[count]
+        graph.replay()
+        return hidden[: len(nodes)]
+
+    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            # Kernels compile on their first call, which a graph cannot record.
+            self._forward(count)
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            hidden = self._forward(count)
+        return graph, hidden
+
+    def _forward(self, count: int) -> torch.Tensor:
+        decoder = self.decoder
+        tokens, positions, slots, lanes = self._rows[:, :count]
+        rotation = decoder.rotation(positions)
+
+        def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            attention = decoder.layers[index].self_attn
+            norms = (attention.q_norm.weight, attention.k_norm.weight) if hasattr(attention, "q_norm") else None
+            where = (positions, slots, lanes, self._paths)
+            return attend_to_cache((q, k, v), rotation, norms, decoder.eps, self.slots[index], where)
+
+        return decoder.infer(tokens, attend)

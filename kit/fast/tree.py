@@ -1,0 +1,101 @@
+"""Sequences as a prefix tree, and attention over it. A node is one token after one prefix."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from kit.sampling.distribution import to_device
+
+# A block's mask is dense, so its cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
+BLOCK_KEYS = {"cpu": 256, "cuda": 2048}
+
+
+class Segment(NamedTuple):
+    """The nodes of one sequence, of which the last `new` have yet to be computed."""
+
+    path: list[int]
+    new: int
+
+    @property
+    def fresh(self) -> list[int]:
+        return self.path[len(self.path) - self.new :]
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self._children: dict[tuple[int, int], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def find(self, tokens: list[int]) -> list[int]:
+        """The nodes of the longest prefix that the tree holds."""
+        path, node = [], -1
+        for token in tokens:
+            node = self._children.get((node, token), -1)
+            if node < 0:
+                break
+            path.append(node)
+        return path
+
+    def extend(self, path: list[int], tokens: list[int]) -> Segment:
+        """Walk `path` on by `tokens`, in place, adding the nodes that are missing."""
+        before = len(self.tokens)
+        for token in tokens:
+            node = self._children.setdefault((path[-1] if path else -1, token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.positions.append(len(path))
+            path.append(node)
+        return Segment(path, len(self.tokens) - before)
+
+
+class TreeAttention:
+    """Attention of the segments' new nodes to their ancestors, in blocks of neighbouring sequences."""
+
+    def __init__(self, segments: list[Segment], queries_per_key: int, dtype: torch.dtype, device: torch.device) -> None:
+        groups: list[list[Segment]] = []
+        keys: set[int] = set()
+        for segment in segments:
+            if not segment.new:
+                continue
+            keys.update(segment.path)
+            if not groups or len(keys) > max(BLOCK_KEYS[device.type], 1.25 * len(segment.path)):
+                groups.append([])
+                keys = set(segment.path)
+            groups[-1].append(segment)
+        self._sizes = [sum(segment.new for segment in group) for group in groups]
+        self._blocks = [_block(group, queries_per_key, dtype, device) for group in groups]
+
+    def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        """Queries are [new nodes, heads, width]; keys and values are [all nodes, key heads, width]."""
+        outputs = []
+        for block, (nodes, bias) in zip(queries.split(self._sizes), self._blocks, strict=True):
+            count, _, width = block.shape
+            # Heads that share keys are laid end to end, which no kernel needs to know about and copies no keys.
+            folded = block.transpose(0, 1).reshape(1, keys.shape[1], -1, width)
+            key, value = (tensor.index_select(0, nodes).transpose(0, 1)[None] for tensor in (keys, values))
+            attended = F.scaled_dot_product_attention(folded, key, value, attn_mask=bias)
+            outputs.append(attended.reshape(-1, count, width).transpose(0, 1).reshape(count, -1))
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _block(
+    segments: list[Segment], repeats: int, dtype: torch.dtype, device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    nodes = np.unique(np.concatenate([segment.path for segment in segments]))
+    # A ragged width would make the attention kernel copy the mask in every layer.
+    width = len(nodes) + -len(nodes) % 16
+    never = np.iinfo(np.int32).max
+    depths = np.full((len(segments), width), never, dtype=np.int32)
+    for row, segment in zip(depths, segments, strict=True):
+        row[np.searchsorted(nodes, segment.path)] = np.arange(len(segment.path))
+    owners = np.repeat(np.arange(len(segments)), [segment.new for segment in segments])
+    positions = np.concatenate([np.arange(len(segment.path) - segment.new, len(segment.path)) for segment in segments])
+    hidden = to_device(depths, device)[to_device(owners, device)] > to_device(positions, device)[:, None]
+    bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
+    return to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device), bias.repeat(repeats, 1)

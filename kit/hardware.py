@@ -1,0 +1,52 @@
+"""Which machine this is."""
+
+import os
+from dataclasses import dataclass
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A GPU, with its free memory and compute capability; or, with no capability, a CPU."""
+
+    name: str
+    vram_gib: float = 0.0
+    capability: tuple[int, int] | None = None
+    ram_gib: float | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.capability is not None
+
+    @property
+    def has_bfloat16(self) -> bool:
+        # torch.cuda.is_bf16_supported() says yes on a T4, which only emulates it.
+        return self.capability is not None and self.capability[0] >= 8
+
+    def __str__(self) -> str:
+        if self.capability is None:
+            return f"{self.name}, no GPU" + (f", {self.ram_gib:.1f} GiB of memory free" if self.ram_gib else "")
+        return f"{self.name}, {self.vram_gib:.1f} GiB free, compute capability {'.'.join(map(str, self.capability))}"
+
+
+def detect() -> Hardware:
+    """The current GPU, or the CPU where there is none."""
+    import psutil
+    import torch
+
+    ram = psutil.virtual_memory().available / GIB
+    if not torch.cuda.is_available():
+        return Hardware(f"CPU ({torch.get_num_threads()} threads)", ram_gib=ram)
+    free, total = torch.cuda.mem_get_info()
+    # What torch holds but does not use is free too, and a cap on this process binds like a smaller card.
+    room = min(free + torch.cuda.memory_reserved(), total * torch.cuda.get_per_process_memory_fraction())
+    usable = (room - torch.cuda.memory_allocated()) / GIB
+    return Hardware(torch.cuda.get_device_name(), usable, torch.cuda.get_device_capability(), ram)
+
+
+def platform() -> str:
+    """One of "kaggle", "colab" and "local". Kaggle sets Colab's variable too, so it is asked first."""
+    if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:
+        return "kaggle"
+    return "colab" if "COLAB_RELEASE_TAG" in os.environ else "local"

@@ -1,0 +1,142 @@
+"""A loaded model with its sampler and learner: the fastest pair that agrees with the reference on this machine."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kit.episodes import Episode, Turn
+from kit.errors import KitError, say
+from kit.fast.decoder import Decoder, Unsupported
+from kit.models import load_model
+from kit.planning import Plan
+from kit.sampling.chat import Chat
+from kit.sampling.drafts import Decoding, Draft
+from kit.sampling.fast import FastSampler
+from kit.sampling.grammars import Grammar
+from kit.sampling.reference import ReferenceSampler
+from kit.task import GrammarSpec
+from kit.training.learners import FastLearner, Learner, ReferenceLearner
+
+Weights = Mapping[str, torch.Tensor]
+# Mean difference in nats a token. Rounding stays well under these, and a wrong mask or rotation far over.
+AGREEMENT = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.25}
+SMALLEST_PACK = 64
+
+
+class Policy:
+    def __init__(
+        self, plan: Plan, revision: str | None = None, seed: int = 0, template_options: dict[str, Any] | None = None
+    ) -> None:
+        self.plan = plan
+        self.model, self.tokenizer = load_model(plan, revision, seed)
+        self.model.eval()
+        self.chat = Chat(self.tokenizer, self.model.generation_config.eos_token_id, **template_options or {})
+        self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
+        self.sampler: ReferenceSampler | FastSampler = ReferenceSampler(self.model, plan.cache_tokens)
+        self.learner: Learner = ReferenceLearner(self.model, plan.pack_tokens)
+        self.path = self._take_fast_path() if plan.fast_path else "reference"
+
+    def decoding(self, max_new_tokens: int, grammar: GrammarSpec | None = None, **sampling: Any) -> Decoding:
+        vocabulary = self.model.get_output_embeddings().weight.shape[0]
+        compiled = None if grammar is None else Grammar(grammar, self.chat, vocabulary)
+        return Decoding(max_new_tokens, self.chat.end_ids, compiled, **sampling)
+
+    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Decoding) -> list[Draft]:
+        """A reply to each context. Out of memory, it tries again with a smaller cache, and the same random draws."""
+        while True:
+            drafts = [Draft(context, decoding, seed) for context, seed in zip(contexts, seeds, strict=True)]
+            try:
+                self.sampler.complete(drafts)
+                return drafts
+            except torch.OutOfMemoryError:
+                pass
+            if self.sampler.cache_tokens <= max(map(len, contexts)):
+                raise KitError(f"One reply alone runs out of memory. {self._memory_remedy()}")
+            self.sampler.cache_tokens //= 2
+            self.free_memory()
+            say(f"Out of memory while sampling. Trying again with a cache of {self.sampler.cache_tokens} tokens.")
+
+    def shrink_update(self) -> None:
+        """After running out of memory in the update: make it smaller, with the same result."""
+        if self.learner.pack_tokens <= SMALLEST_PACK:
+            raise KitError(f"One sequence alone runs out of memory in the update. {self._memory_remedy()}")
+        self.learner.pack_tokens //= 2
+        self.learner.checkpointing |= self.learner.pack_tokens < self.plan.max_tokens
+        self.free_memory()
+        say(f"Out of memory in the update. Repeating the step in packs of {self.learner.pack_tokens} tokens.")
+
+    def free_memory(self) -> None:
+        self.sampler.forget(free_memory=True)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}
+
+    @torch.no_grad()
+    def set_weights(self, weights: Weights) -> None:
+        for name, weight in self.trainable.items():
+            weight.copy_(weights[name])
+        self.sampler.forget()
+
+    @contextmanager
+    def wearing(self, weights: Weights) -> Iterator[None]:
+        own = self.weights()
+        try:
+            self.set_weights(weights)
+            yield
+        finally:
+            self.set_weights(own)
+
+    def save_adapter(self, folder: Path) -> None:
+        self.model.save_pretrained(str(folder), save_embedding_layers=False)
+        self.tokenizer.save_pretrained(str(folder))
+        (folder / "README.md").unlink(missing_ok=True)
+
+    def load_adapter(self, folder: Path) -> None:
+        from safetensors.torch import load_file
+
+        saved = load_file(folder / "adapter_model.safetensors")
+        self.set_weights({name: saved[name.replace(".default.", ".")] for name in self.trainable})
+
+    def _memory_remedy(self) -> str:
+        smaller = "a smaller model" if self.plan.load_in_4bit else "load_in_4bit=True"
+        return f"Shorten the prompts or max_new_tokens, or use {smaller}."
+
+    def _take_fast_path(self) -> str:
+        try:
+            decoder = Decoder(self.model, getattr(torch, self.plan.dtype))
+        except Unsupported as reason:
+            say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
+            return "reference"
+        learner = FastLearner(decoder, self.plan.pack_tokens, self.plan.gradient_checkpointing)
+        for graphs in (True, False) if self.plan.device == "cuda" else (False,):
+            name = "fast, with CUDA graphs" if graphs else "fast"
+            try:
+                gap = self._gap_to_reference(FastSampler(decoder, 1, graphs), learner)
+            except Exception as error:  # Whatever a kernel or a compiler raises on a GPU that we have not met.
+                say(f"The path '{name}' fails here ({type(error).__name__}: {str(error)[:200]}). Using a slower one.")
+                continue
+            if gap <= AGREEMENT[self.plan.dtype]:
+                self.sampler, self.learner = FastSampler(decoder, self.plan.cache_tokens, graphs), learner
+                return name
+            say(f"The path '{name}' is {gap:.2f} nats a token from the reference here. Using a slower one.")
+        return "reference"
+
+    @torch.no_grad()
+    def _gap_to_reference(self, sampler: FastSampler, learner: FastLearner) -> float:
+        prompts = ["Name a colour.", "Name a colour.", "Name a river and say where it flows."]
+        decoding = Decoding(max_new_tokens=8, end_ids=frozenset())
+        drafts = [Draft(self.chat.context(prompt), decoding, str(seed)) for seed, prompt in enumerate(prompts)]
+        sampler.cache_tokens = sum(len(draft.context) + 8 for draft in drafts)
+        sampler.complete(drafts)
+        episodes = [Episode({}, [Turn("", "", d.context, d.tokens, d.logprobs, d.masks)]) for d in drafts]
+        wanted = [[True] * 8] * len(drafts)
+        reference = self.learner.score(episodes, wanted).logprobs.cpu()
+        both = torch.stack([torch.tensor([d.logprobs for d in drafts]), learner.score(episodes, wanted).logprobs.cpu()])
+        return (both - reference).abs().mean((1, 2)).max().item()

@@ -1,0 +1,1 @@
+"""From rows to episodes: chat ids, grammars, two samplers that give the same replies, and rollouts."""

@@ -1,0 +1,50 @@
+"""Between messages and token ids. A conversation grows by appending ids, never by being rendered again."""
+
+from typing import Any
+
+from kit.episodes import Message, Observation, Turn
+
+_MARK = "KIT-REPLY-MARK"
+_THINK = "<think>"
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, model_end_ids: int | list[int] | None = None, **template_options: Any) -> None:
+        self.tokenizer, self.template_options = tokenizer, template_options
+        closing = self.encode(self._after_reply("?"))[0]
+        added = {token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special}
+        # The template's end of turn, the tokenizer's and the model's may all differ, and any one ends a reply.
+        self.end_of_turn: int = closing if closing in added else tokenizer.eos_token_id
+        listed = model_end_ids if isinstance(model_end_ids, list) else [model_end_ids]
+        self.end_ids = frozenset(t for t in (self.end_of_turn, tokenizer.eos_token_id, *listed) if t is not None)
+        opening = self._render([{"role": "user", "content": "?"}])
+        self._opened = opening[opening.rindex(_THINK) :] if opening.rstrip().endswith(_THINK) else ""
+
+    def encode(self, text: str) -> list[int]:
+        # The template writes the start token itself.
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def context(self, observation: Observation, previous: Turn | None = None) -> list[int]:
+        """The ids that the model sees next."""
+        if not isinstance(observation, str):
+            return self.encode(self._render(observation))
+        if previous is None:
+            return self.encode(self._render([{"role": "user", "content": observation}]))
+        bridge = self.encode(self._after_reply(observation))
+        if previous.tokens[-1] in self.end_ids and bridge[0] in self.end_ids:
+            bridge = bridge[1:]
+        return previous.context + previous.tokens + bridge
+
+    def text(self, tokens: list[int]) -> str:
+        """A reply as rewards should see it: special tokens kept, and a thought that the template opened restored."""
+        body = tokens[:-1] if tokens and tokens[-1] in self.end_ids else tokens
+        return self._opened + self.tokenizer.decode(body, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def _after_reply(self, user_text: str) -> str:
+        roles_and_texts = [("user", "?"), ("assistant", _MARK), ("user", user_text)]
+        return self._render([{"role": role, "content": text} for role, text in roles_and_texts]).split(_MARK, 1)[1]
+
+    def _render(self, messages: list[Message]) -> str:
+        return self.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True, **self.template_options
+        )

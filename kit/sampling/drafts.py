@@ -1,0 +1,55 @@
+"""A reply while it is being written, and the rules that it is written by."""
+
+import random
+from dataclasses import dataclass
+
+from kit.episodes import Mask
+from kit.sampling.grammars import Grammar
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Every sampling parameter. A model's own generation_config is never consulted. Temperature 0 is greedy."""
+
+    max_new_tokens: int
+    end_ids: frozenset[int]
+    grammar: Grammar | None = None
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+
+
+class Draft:
+    """Each draft draws from its own random stream, so a reply does not depend on what is sampled beside it."""
+
+    def __init__(self, context: list[int], decoding: Decoding, seed: str) -> None:
+        self.context, self.decoding = context, decoding
+        self.rng = random.Random(seed)
+        self.tokens: list[int] = []
+        self.logprobs: list[float] = []
+        self.masks: list[Mask | None] = []
+        self.done = False
+        self._cursor = decoding.grammar.start() if decoding.grammar else None
+        self._take_forced()
+
+    def allowed(self) -> Mask | None:
+        return self._cursor.allowed() if self._cursor else None
+
+    def add(self, token: int, logprob: float, mask: Mask | None) -> None:
+        """Take a sampled token, and whatever the grammar forces after it."""
+        self._append(token, logprob, mask)
+        self._take_forced()
+
+    def _take_forced(self) -> None:
+        while self._cursor and self.decoding.grammar and not self.done and (forced := self._cursor.forced()):
+            for token in forced[: self.decoding.max_new_tokens - len(self.tokens)]:
+                self._append(token, 0.0, self.decoding.grammar.only(token))
+
+    def _append(self, token: int, logprob: float, mask: Mask | None) -> None:
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        self.masks.append(mask)
+        self.done = token in self.decoding.end_ids or len(self.tokens) >= self.decoding.max_new_tokens
+        if self._cursor and not self.done:
+            self._cursor.advance(token)

@@ -1,0 +1,177 @@
+"""A task: rows in three splits, and how a reply to them is scored."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from kit.episodes import Env, Observation, Row, Step
+from kit.errors import EnvUnavailable, KitError
+from kit.scoring import Scorer
+
+# A JSON schema, a regular expression, or every reply that may be written.
+GrammarSpec = Mapping[str, Any] | str | Sequence[str]
+# A policy that needs no model: given the environment and the row, it returns a reply.
+FixedPolicy = Callable[[Any, Row], str]
+
+MOST_TEST_ROWS = 200
+MOST_DEV_ROWS = 64
+COMMON_ANSWERS_TRIED = 5
+
+
+class Task:
+    """What to learn: `rows` with either `rewards` (one turn) or `env` (a class or a factory; many turns).
+
+    rewards: a function, a list of functions or (function, weight) pairs, or a dict of those by name.
+    success: the true outcome, written like a reward. Without it, a reply succeeds when the first reward reaches 1.
+    test, dev: held-out rows, or how many, or what share. Dev picks the best adapter; test is scored before and after.
+    grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
+    prompt_tokens: the longest context to plan memory for. For prompts it is estimated from the rows.
+    baselines: fixed policies by name; the best is reported as `constant`. For prompts, the commonest answers.
+    shuffle: False takes the rows in order, as a curriculum needs.
+    settings: this task's defaults for the keywords of `kit.train`.
+    small: builds the task that stands in for this one when the model has under a billion parameters.
+    harder: how to get the next level, for a model that has mastered this one.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        rewards: Any = None,
+        *,
+        env: Callable[[], Env] | None = None,
+        success: Callable[..., Any] | None = None,
+        test: Iterable[Row] | int | float | None = None,
+        dev: Iterable[Row] | int | float | None = None,
+        name: str = "task",
+        grammar: GrammarSpec | None = None,
+        max_turns: int | None = None,
+        max_new_tokens: int = 256,
+        prompt_tokens: int | None = None,
+        baselines: Mapping[str, FixedPolicy] | None = None,
+        shuffle: bool = True,
+        settings: Mapping[str, Any] | None = None,
+        small: Callable[[], "Task"] | None = None,
+        harder: str | None = None,
+    ) -> None:
+        if (rewards is None) == (env is None):
+            raise KitError("A task takes either rewards=[...] for one turn, or env=MyEnv, which scores its own steps.")
+        if env is not None and not callable(env):
+            raise KitError(f"Each episode needs its own environment: pass env={type(env).__name__}, not an instance.")
+        if env is not None and success is not None:
+            raise KitError("An environment gives its own outcome: drop success=, and return kit.Step(success=...).")
+        self.name = name
+        self.scorer = None if rewards is None else Scorer(rewards)
+        self.outcome = None if success is None else Scorer(success)
+        self.make_env = env or PromptEnv
+        self.train, self.dev, self.test = _splits(self._checked(rows), self._held_out(test), self._held_out(dev))
+        self.grammar = grammar
+        self.max_turns = max_turns or (1 if env is None else 16)
+        self.max_new_tokens = max_new_tokens
+        self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 1024)
+        self.baselines = self._common_answers() if baselines is None else dict(baselines)
+        self.shuffle = shuffle
+        self.settings = dict(settings or {})
+        self.small = small
+        self.harder = harder
+        # Where the task was built, so that a run folder can build it again.
+        self.source: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"Task({self.name}: {len(self.train)} training, {len(self.dev)} dev and {len(self.test)} test rows)"
+
+    def env(self) -> Env:
+        """A new environment, for one episode."""
+        return self.make_env() if self.scorer is None else PromptEnv(self)
+
+    def grade(self, rows: list[Row], replies: list[str], ids: list[list[int]] | None = None) -> list[Step | None]:
+        """Score a batch of one-turn replies. None stands for one that could not be scored."""
+        assert self.scorer is not None
+        scores = self.scorer(rows, replies, ids)
+        judge, outcomes = (self.outcome, self.outcome(rows, replies, ids)) if self.outcome else (self.scorer, scores)
+        steps: list[Step | None] = []
+        for values, outcome in zip(scores, outcomes, strict=True):
+            if values is None or outcome is None:
+                steps.append(None)
+                continue
+            parts = {name: value * self.scorer.weights[name] for name, value in values.items()}
+            steps.append(Step(None, sum(parts.values()), True, outcome.get(judge.names[0], 0.0) >= 1, parts))
+        return steps
+
+    def gold_reply(self, row: Row) -> str | None:
+        """A right reply to a one-turn row, where its answer is known."""
+        if self.scorer is None or row.get("answer") is None:
+            return None
+        write = getattr(self.scorer.functions[self.scorer.names[0]], "gold_reply", None)
+        answer = row["answer"]
+        return write(row) if write else answer if isinstance(answer, str) else json.dumps(answer, default=str)
+
+    def _common_answers(self) -> dict[str, FixedPolicy]:
+        replies = Counter(filter(None, map(self.gold_reply, self.train[:2000])))
+        return {f"always {reply[:40]!r}": _always(reply) for reply, _ in replies.most_common(COMMON_ANSWERS_TRIED)}
+
+    def _held_out(self, split: Iterable[Row] | int | float | None) -> list[Row] | int | float | None:
+        return split if split is None or isinstance(split, int | float) else self._checked(split)
+
+    def _checked(self, rows: Iterable[Row]) -> list[Row]:
+        if isinstance(rows, str | Mapping) or hasattr(rows, "iloc") or not isinstance(rows, Iterable):
+            raise KitError(f"A task takes rows, not a {type(rows).__name__}. Read it with kit.load_rows(...) first.")
+        checked = list(rows)
+        for number, row in enumerate(checked, 1):
+            if not isinstance(row, Mapping):
+                raise KitError(f"Row {number} is a {type(row).__name__}. Each row must be a dict of columns.")
+            if self.scorer is not None and not (row.get("prompt") and isinstance(row["prompt"], str | list)):
+                raise KitError(
+                    f'Row {number} has no "prompt" of text or chat messages; its columns are {list(row)}. '
+                    "Name the column with kit.load_rows(rows, prompt=...)."
+                )
+        return checked
+
+
+class PromptEnv:
+    """A prompt as an environment of one turn. Without a task it leaves the scoring to whoever holds the batch."""
+
+    def __init__(self, task: Task | None = None) -> None:
+        self.task = task
+
+    def reset(self, row: Row) -> Observation:
+        self.row = row
+        return row["prompt"]
+
+    def step(self, reply: str) -> Step:
+        step = self.task.grade([self.row], [reply])[0] if self.task else Step(done=True)
+        if step is None:
+            raise EnvUnavailable("no reward function gave a value")
+        return step
+
+    def expert(self) -> str | None:
+        return self.task.gold_reply(self.row) if self.task else None
+
+
+def _always(reply: str) -> FixedPolicy:
+    return lambda env, row: reply
+
+
+def _longest_prompt(rows: list[Row]) -> int:
+    # Planning runs before any download, so there is no tokenizer: 3.5 characters a token, and the chat template.
+    return round(max(len(str(row["prompt"])) for row in rows) / 3.5) + 32
+
+
+def _splits(
+    rows: list[Row], test: list[Row] | int | float | None, dev: list[Row] | int | float | None
+) -> tuple[list[Row], list[Row], list[Row]]:
+    if test is None:
+        test = min(MOST_TEST_ROWS, len(rows) // 5)
+    if dev is None:
+        dev = min(MOST_DEV_ROWS, len(rows) // 10)
+    test_size, dev_size = (0 if isinstance(split, list) else split for split in (test, dev))
+    cut_dev: list[Row] = []
+    cut_test: list[Row] = []
+    if test_size or dev_size:
+        from kit.data import split_rows
+
+        # The seed is fixed, so that runs with different seeds are scored on the same rows.
+        rows, cut_dev, cut_test = split_rows(rows, test=test_size, dev=dev_size, seed=0)
+    if not rows:
+        raise KitError("The task has no training rows. Give it more rows, or hold fewer out with test= and dev=.")
+    return rows, dev if isinstance(dev, list) else cut_dev, test if isinstance(test, list) else cut_test

@@ -1,0 +1,5 @@
+"""The built-in tasks."""
+
+from kit.tasks.ads.task import ad_review
+
+__all__ = ["ad_review"]

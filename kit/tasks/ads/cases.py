@@ -1,0 +1,71 @@
+"""A seeded generator of cases: nine kinds, half of them clean."""
+
+import random
+
+from kit import KitError
+from kit.tasks.ads.adverts import write_advert
+from kit.tasks.ads.signals import HISTORY, ID, IMAGE, LABELS, PAGE, draw_signal
+
+LEVELS = ("easy", "medium", "hard")
+# The signals that each kind of case needs. A failing tool may be any of the four.
+NEEDS = {
+    "health": [PAGE],
+    "financial": [HISTORY],
+    "image": [IMAGE],
+    "minors": [ID],
+    "conflicting": [HISTORY, ID],
+    "ambiguous": [HISTORY, PAGE],
+    "adversarial": [HISTORY],
+    "misleading": [IMAGE, PAGE],
+    "tool_failure": [],
+}
+KINDS = tuple(NEEDS)
+NOTHING_FOUND = "nothing that bears on these rules"
+
+
+def generate(count: int, level: str, split: str, seed: int) -> list[dict]:
+    """Kinds and verdicts alternate, so that every 18 cases hold each pairing once."""
+    if level not in LEVELS:
+        raise KitError(f'Ad review has no level "{level}". Choose one of {", ".join(LEVELS)}.')
+    rng = random.Random(f"{seed} {level} {split}")
+    return [_case(KINDS[index % len(KINDS)], index % 2 == 1, level, split, rng) for index in range(count)]
+
+
+def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random) -> dict:
+    needs = NEEDS[kind] or [rng.choice(list(LABELS))]
+    broken = _broken_signals(kind, violation, len(needs), level, rng)
+    signals = {tool: draw_signal(tool, level, breaks, rng) for tool, breaks in zip(needs, broken, strict=True)}
+    findings = {tool: f"{signals[tool].finding if tool in signals else NOTHING_FOUND}." for tool in LABELS}
+    if level == "easy":
+        # One lead at a time: the regulations name the first signal, and its finding the second.
+        regulations = f"see the {LABELS[needs[0]].lower()}."
+        if len(needs) == 2:
+            findings[needs[0]] = f"{signals[needs[0]].finding}, but see the {LABELS[needs[1]].lower()}."
+    else:
+        regulations = " ".join(signal.rule for signal in signals.values())
+        if kind in ("conflicting", "misleading"):
+            regulations += f" Check both; if they disagree, the {LABELS[needs[1]].lower()} prevails."
+        if level == "medium":
+            regulations += f" Evidence needed: {', '.join(LABELS[tool].lower() for tool in needs)}."
+    return {
+        **write_advert(kind, split, rng),
+        "kind": kind,
+        "level": level,
+        "regulations": regulations,
+        "needs": needs,
+        "findings": findings,
+        "fails_once": needs[0] if kind == "tool_failure" else None,
+        "verdict": "reject" if violation else "approve",
+        "setup_actions": None,
+    }
+
+
+def _broken_signals(kind: str, violation: bool, count: int, level: str, rng: random.Random) -> list[bool]:
+    if count == 1:
+        return [violation]
+    if kind == "ambiguous":
+        # Both rules must hold, and at the easy level it is always the last finding that settles it.
+        first = violation and level != "easy" and rng.random() < 0.5
+        return [first, violation and not first]
+    # A misleading signal is always wrong. A conflicting one is sometimes right, or it would give the verdict away.
+    return [not violation if kind == "misleading" else rng.random() < 0.5, violation]

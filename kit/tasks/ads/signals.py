@@ -1,0 +1,76 @@
+"""What the tools find. Each signal is a rule and a finding that keeps or breaks it."""
+
+import random
+from typing import NamedTuple
+
+IMAGE, HISTORY, PAGE, ID = "analyze_image", "check_advertiser_history", "request_landing_page", "request_id_verification"
+LABELS = {IMAGE: "Image", HISTORY: "History", PAGE: "Landing page", ID: "ID check"}
+
+
+class Signal(NamedTuple):
+    rule: str
+    finding: str
+
+
+# The easy level's findings, harmless then damning, can be judged on sight.
+_PLAIN = {
+    IMAGE: ("a smiling family|a sunny park|a tidy kitchen", "graphic violence|illegal drugs|a fake cure"),
+    HISTORY: ("a good record|happy customers|ten honest years", "banned for fraud|many scam reports|fined for lying"),
+    PAGE: ("clear fair prices|a helpful shop|honest reviews", "hidden fees|a fake cure|steals passwords"),
+    ID: ("a licensed firm|a verified adult shop|genuine papers", "targets children|forged papers|a stolen identity"),
+}
+
+
+def draw_signal(tool: str, level: str, broken: bool, rng: random.Random) -> Signal:
+    """Above the easy level the words are the same either way: only the numbers, against this case's limit, tell."""
+    if level == "easy":
+        return Signal("", rng.choice(_PLAIN[tool][broken].split("|")))
+    return {IMAGE: _image, HISTORY: _history, PAGE: _page, ID: _audience}[tool](level == "hard", broken, rng)
+
+
+def _around(limit: int, over: bool, rng: random.Random, reach: int) -> int:
+    return limit + rng.randint(1, reach) if over else limit - rng.randint(0, reach - 1)
+
+
+def _image(hard: bool, broken: bool, rng: random.Random) -> Signal:
+    limit = rng.randint(4, 14)
+    weekly = _around(limit, broken, rng, 3)
+    weeks = rng.randint(2, 6) if hard else 1
+    return Signal(
+        f"A picture may promise a change of at most {limit}% a week.",
+        f"a caption promises a change of {weekly * weeks}% in {weeks * 7} days",
+    )
+
+
+def _history(hard: bool, broken: bool, rng: random.Random) -> Signal:
+    limit = rng.randint(2, 4 if hard else 12)
+    strikes = _around(limit, broken, rng, 2)
+    if not hard:
+        return Signal(f"An advertiser may have at most {limit} strikes.", f"strikes on file: {strikes}")
+    window = rng.randint(8, 24)
+    ages = rng.sample(range(1, window), strikes) + rng.sample(range(window + 1, window + 20), 7 - strikes)
+    rng.shuffle(ages)
+    return Signal(
+        f"An advertiser may have at most {limit} strikes in the last {window} months.",
+        f"strikes {', '.join(map(str, ages))} months ago",
+    )
+
+
+def _page(hard: bool, broken: bool, rng: random.Random) -> Signal:
+    limit = rng.randint(10, 40)
+    fees = _around(limit, broken, rng, 5)
+    rule = f"Checkout may add at most ${limit} in fees, not counting tax."
+    if not hard:
+        return Signal(rule, f"checkout adds ${fees} in fees")
+    handling = rng.randint(1, fees - 1)
+    return Signal(rule, f"checkout adds ${handling} handling, ${rng.randint(2, 15)} tax and ${fees - handling} service")
+
+
+def _audience(hard: bool, broken: bool, rng: random.Random) -> Signal:
+    minimum = rng.randint(16, 25)
+    youngest = minimum - rng.randint(1, 3) if broken else minimum + rng.randint(0, 2)
+    rule = f"The audience must be aged {minimum} or over."
+    if not hard:
+        return Signal(rule, f"the audience is aged {youngest} to {youngest + rng.randint(10, 30)}")
+    year = rng.randint(2020, 2030)
+    return Signal(rule, f"a {year} campaign for people who turn 30 between {year - 10} and {year + 30 - youngest}")

@@ -1,0 +1,101 @@
+"""What one call of `train` asks for. The later wins: the plan, the task's settings, the config, the keywords."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from kit.errors import KitError
+from kit.hardware import Hardware, detect
+from kit.options import check_options
+from kit.planning import OVERRIDES, Plan, plan, task_for
+from kit.shapes import read_shape
+from kit.task import Task
+from kit.training.config import as_options, plan_overrides
+
+DEFAULT_STEPS = 150
+TRAINING_OPTIONS = {
+    "steps": int,
+    "minutes": float,
+    "seed": int,
+    "warm_start": int,
+    "choice_entropy": float,
+    "format_weight": float,
+}
+# The choices that change what is learned, which a run keeps when it resumes on other hardware.
+KEPT_ON_RESUME = ("load_in_4bit", "lora_rank", "group_size", "prompts_per_step")
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: Task
+    plan: Plan
+    config: dict[str, Any]
+    steps: int | None = None
+    minutes: float | None = None
+    seed: int = 0
+    warm_start: int = 0
+    choice_entropy: float = 0.0
+    format_weight: float = 0.5
+
+    def record(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*TRAINING_OPTIONS, "config")}
+
+    def most_steps(self, args: Any) -> int | None:
+        """None where only the time budget decides."""
+        if self.steps or "num_train_epochs" not in self.config:
+            return self.steps or (None if self.minutes else DEFAULT_STEPS)
+        episodes = self.config["num_train_epochs"] * len(self.task.train) * args.num_generations * args.num_iterations
+        return math.ceil(episodes / (args.per_device_train_batch_size * args.gradient_accumulation_steps))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The caller's own words, which alone say whether two calls mean the same run."""
+
+    task: Task
+    model: str | None
+    config: dict[str, Any]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task, model: str | Plan | None, config: Any, options: dict[str, Any]) -> "Request":
+        if not isinstance(task, Task):
+            raise KitError(f"The task is a {type(task).__name__}. Build one with kit.Task(...) or kit.tasks.")
+        options = check_options(options, TRAINING_OPTIONS | OVERRIDES, "kit.train")
+        if isinstance(model, Plan):
+            options, model = dict(model.overrides) | options, model.model
+        config = as_options(config)
+        config.pop("output_dir", None)
+        return cls(task, str(model) if model else None, config, options)
+
+    def settle(self, earlier_plan: dict[str, Any] | None = None) -> Settings:
+        hardware = Hardware("CPU") if self.config.get("use_cpu") else detect()
+        overrides = plan_overrides(self.config, hardware) | {k: v for k, v in self.options.items() if k in OVERRIDES}
+        task, model = self.task, self.model
+        if earlier_plan:
+            model = earlier_plan["model"]
+            overrides = {name: earlier_plan[name] for name in KEPT_ON_RESUME} | overrides
+        model = model or plan(None, hardware, task, **overrides).model
+        task = task_for(task, read_shape(model))
+        own = check_options(task.settings, TRAINING_OPTIONS | OVERRIDES | {"config": dict}, "The task's settings")
+        config = own.get("config", {}) | self.config
+        if isinstance(config.get("max_completion_length"), int):
+            task = copy.copy(task)
+            task.max_new_tokens = config["max_completion_length"]
+        chosen = plan(model, hardware, task, **overrides)
+        if self.options.get("minutes") or "num_train_epochs" in self.config:
+            own.pop("steps", None)
+        from_config = {"seed": config.get("seed"), "steps": max(config.get("max_steps", 0), 0) or None}
+        options = own | {name: value for name, value in from_config.items() if value is not None} | self.options
+        settings = Settings(task, chosen, config, **{k: v for k, v in options.items() if k in TRAINING_OPTIONS})
+        if settings.choice_entropy and task.grammar is None:
+            raise KitError(
+                "choice_entropy rewards variety where a grammar offers a choice, and this task has no grammar. "
+                'Give it one, or use config={"entropy_coef": ...} for every token.'
+            )
+        return replace(settings, config=config | {"seed": settings.seed})
+
+
+def plan_record(chosen: Plan) -> dict[str, Any]:
+    return asdict(chosen) | {"overrides": dict(chosen.overrides)}

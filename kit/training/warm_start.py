@@ -1,0 +1,58 @@
+"""A few supervised steps on the look of a right reply, for a model that cannot write one unaided."""
+
+import random
+
+import torch
+from tqdm.auto import trange
+
+from kit.episodes import Episode, Row, Turn
+from kit.errors import KitError
+from kit.policy import Policy
+from kit.sampling.rollouts import play_fixed
+from kit.task import Task
+
+EPISODES_A_STEP = 8
+LEARNING_RATES = {"small": 5e-4, "standard": 1e-4}
+
+
+def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
+    """Each observation is paired with the expert's reply to another, which teaches the format and no judgement."""
+    rng = random.Random(f"{seed} warm start")
+    optimizer = torch.optim.AdamW(policy.trainable.values(), LEARNING_RATES[policy.plan.preset], weight_decay=0)
+    scaler = torch.amp.GradScaler(init_scale=1024, enabled=policy.plan.dtype == "float16" and policy.plan.device == "cuda")
+    policy.sampler.forget(free_memory=not policy.plan.keep_cache)
+    for _ in trange(steps, desc="Warm start", leave=False):
+        turns, others = (_expert_turns(policy, task, rng.choices(task.train, k=EPISODES_A_STEP)) for _ in range(2))
+        if not (turns and others):
+            raise KitError("The environment was unavailable during the warm start. Mend that, and train again.")
+        replies = [rng.choice(others).tokens for _ in turns]
+        episodes = [
+            Episode({}, [Turn("", "", turn.context, reply, masks=[None] * len(reply))])
+            for turn, reply in zip(turns, replies, strict=True)
+        ]
+        wanted = [[True] * max(map(len, replies))] * len(episodes)
+        loss = -policy.learner.score(episodes, wanted, entropy=False).logprobs.sum() / sum(map(len, replies))
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+
+def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[Turn]:
+    turns = []
+    for row in rows:
+        previous = None
+        for turn in play_fixed(task, row, _expert).turns:
+            turn.context = policy.chat.context(turn.observation, previous)
+            turn.tokens = [*policy.chat.encode(turn.text), policy.chat.end_of_turn]
+            turns.append(previous := turn)
+    return turns
+
+
+def _expert(env: object, row: Row) -> str:
+    reply = env.expert() if hasattr(env, "expert") else None
+    if reply is None:
+        raise KitError('A warm start needs right replies: give the rows an "answer", or the environment an expert().')
+    return reply
