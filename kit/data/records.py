@@ -42,6 +42,8 @@ def quoted(names: Iterable[object]) -> str:
 
 def choose_part(parts: Mapping[str, Part], split: str | None) -> Part:
     """The sheet, key or split that was asked for; otherwise the only one, or the one called train."""
+    if not parts:
+        raise BadData("is empty. Save it again.")
     if split is None and len(parts) == 1:
         return next(iter(parts.values()))
     for name, part in parts.items():

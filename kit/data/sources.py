@@ -52,8 +52,11 @@ def read_source(
     raise BadData("is no source of rows. Pass a file's path, a Hub id, a DataFrame, a Dataset or a list of dicts.")
 
 
-def _numbered(rows: Iterable[Any]) -> Iterable[Record]:
+def _numbered(rows: Any) -> Iterable[Record]:
     check_shape(getattr(rows, "num_rows", 0), 0)
+    if hasattr(rows, "features") and getattr(rows, "format", {}).get("type", "lazy") is None:
+        batches = rows.iter(1000)  # A Dataset decodes several times faster by the batch.
+        rows = (dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True))
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 

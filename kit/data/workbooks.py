@@ -19,9 +19,8 @@ def read_workbook(data: bytes, wanted: Wanted, split: str | None) -> Iterator[Re
     with _open(data, data_only=True) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets if split or sheet.sheet_state == "visible"}
         if split is None:  # Pass over sheets of notes.
-            sheets = {name: sheet for name, sheet in sheets.items() if _has_header(sheet, wanted)} or dict(
-                itertools.islice(sheets.items(), 1)
-            )
+            tables = {name: sheet for name, sheet in sheets.items() if _has_header(sheet, wanted)}
+            sheets = tables or {book.active.title: book.active}
         sheet = choose_part(sheets, split)
         gaps: list[Any] = []
         yield from read_grid(_lines(sheet, gaps), wanted, "row")
@@ -39,7 +38,9 @@ def _open(data: bytes, data_only: bool) -> Iterator[Any]:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
         with contextlib.closing(book):
             yield book
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+    except BadData:
+        raise
+    except Exception as error:  # Damage surfaces from the zip, zlib and XML layers, which share no base class.
         raise BadData(f"is no readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from error
 
 

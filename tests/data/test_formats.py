@@ -170,6 +170,7 @@ FAULTS = {
     "two sheets.xlsx": (workbook(A=[HEADER, *CELLS], B=[HEADER, *CELLS]), 'has the parts "A" and "B".*split="A"'),
     "formula.xlsx": (workbook(A=[HEADER, ["1+1?", "=1+1"]]), "cell B2 is a formula that was never calculated"),
     "cut off.xlsx": (FILES["plain.xlsx"][:500], "is no readable xlsx"),
+    "damaged.xlsx": (FILES["plain.xlsx"].replace(b"workbook.xml", b"workbook.bad"), "is no readable xlsx"),
     "old.xls": (b"\xd0\xcf\x11\xe0", "is an old .*Excel"),
     "cut off.parquet": (FILES["pandas.parquet"][:500], "is no readable Parquet"),
 }

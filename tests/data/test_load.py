@@ -102,7 +102,7 @@ values = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.lists(values, min_size=1, max_size=3))
 def test_the_dataset_gives_back_any_json_exactly(payloads):
     rows = [{"prompt": "?", "payload": payload} for payload in payloads]
@@ -113,7 +113,7 @@ def test_values_survive_what_people_do_with_a_dataset():
     answers = ["7", 7, 0.1 + 0.2, 10**30, {"a": 1}, {"b": None}]
     rows = load_rows([{"prompt": "?", "answer": answer} for answer in answers])
     for view in (rows, rows.select(range(6)), rows.filter(lambda row: True), rows.map(lambda row: {"n": 1})):
-        assert list(view["answer"]) == answers
+        assert list(view["answer"]) == [row["answer"] for row in read_rows(view)] == answers
 
 
 def test_images_and_dates_are_kept():

@@ -28,7 +28,7 @@ EQUAL = pairs(r"""
     (x+1)^2 | x^2+2x+1 ;; 0.5x | \frac{x}{2} ;; 2^{0.5} | √2 ;; \frac{1}{\sqrt2} | \frac{\sqrt2}{2} ;; 2*pi | 2π
     (1+i)^2 | 2i ;; \ln 8 | 3\ln 2 ;; 2(3) | 6 ;; \sqrt{3+2\sqrt2} | 1+\sqrt2 ;; \binom{5}{2} | 10 ;; f(x)=x^2 | x^2
     \begin{pmatrix}0.5 & 1 \\ 2 & 3\end{pmatrix} | \begin{bmatrix}\frac12&1\\2&3\end{bmatrix} ;; x + 0.5 | x+1/2
-    2\sqrt{3}\text{ cm} | \sqrt{12} ;; 3 + 0.5 | 3.5 ;; \frac{1.5}{\pi} | \frac{3}{2\pi} ;; 1:2 | 1 : 2
+    2\sqrt{3}\text{ cm} | \sqrt{12} ;; 3 + 0.5 | 3.5 ;; \frac{1.5}{\pi} | \frac{3}{2\pi} ;; 12th | 12
 """)
 UNEQUAL = pairs(r"""
     x + y = 9 | x - y = 9 ;; y = 9 | x = 9 ;; x + 1 = 9 | 9 ;; 3 = 9 | 9 ;; x = x | y = 2x ;; x \ne 9 | 9 ;; x > 9 | 9
