@@ -17,9 +17,9 @@ from kit.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter
 
 RECORD = "merge.json"
 SHARD_BYTES = 10**9  # A shard is in memory until it is written.
-DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.bfloat16}
+DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 TOLERANCE_IN_EPS = 8
-MAX_PROBE_TOKENS = 1024
+MAX_PROBE_TOKENS = 512  # Their logits are in memory together with the output layer.
 COMPARED_POSITIONS = 64
 DEFAULT_PROBE = "A train leaves at nine and covers 120 km in two hours. How fast does it go? It goes at 60 km an hour."
 
@@ -57,11 +57,11 @@ def merge(
     stored_dtype = max(tensors, key=lambda tensor: tensor.numel).dtype
     if stored_dtype not in DTYPES:
         raise KitError(f"{base} stores its weights as {stored_dtype}. Name its 16-bit original as the base.")
-    dtype = DTYPES[stored_dtype]
+    dtype = torch.float16 if stored_dtype == "F16" else torch.bfloat16
     names = {key.rsplit(".", 2)[0] for key in lora_tensors}
 
     with staging(out, needs_bytes=sum(2 * tensor.numel for tensor in tensors) + 10**8) as scratch, torch.no_grad():
-        model = stream(source, names, scratch / "base")
+        model = stream(source, DTYPES[stored_dtype], names, scratch / "base")
         keys = checkpoint_keys(model, [tensor.key for tensor in tensors])
         untrained, _ = _predict(model, ids)
         layers = attach(model, config, lora_tensors)
@@ -71,10 +71,10 @@ def merge(
 
         merged = scratch / "merged"
         merged.mkdir()
-        _write_weights(tensors, {keys[f"{name}.weight"]: layers[name] for name in names}, merged, stored_dtype)
+        _write_weights(tensors, {keys[f"{name}.weight"]: layers[name] for name in names}, merged, dtype, stored_dtype)
         _write_companions(source, adapter, merged, dtype, tokenizer.eos_token_id)
 
-        actual, logprobs = _predict(stream(merged, names, scratch / "reloaded"), ids)
+        actual, logprobs = _predict(stream(merged, dtype, names, scratch / "reloaded"), ids)
         report = _compare(actual, expected, untrained, dtype)
         report["logprob_drift"] = None
         if trained_logprobs is not None:
@@ -109,7 +109,9 @@ def _load_tokenizer(adapter: Path) -> Any:
     return AutoTokenizer.from_pretrained(adapter)
 
 
-def _write_weights(tensors: list[StoredTensor], layers: dict[str, Any], folder: Path, stored_dtype: str) -> None:
+def _write_weights(
+    tensors: list[StoredTensor], layers: dict[str, Any], folder: Path, dtype: torch.dtype, stored_dtype: str
+) -> None:
     shards: list[list[StoredTensor]] = [[]]
     for tensor in tensors:
         if shards[-1] and 2 * sum(member.numel for member in [*shards[-1], tensor]) > SHARD_BYTES:
@@ -119,10 +121,10 @@ def _write_weights(tensors: list[StoredTensor], layers: dict[str, Any], folder: 
     def merged(tensor: StoredTensor) -> torch.Tensor:
         weight = tensor.read()
         # A 16-bit base may keep a few sensitive tensors in float32. They stay so.
-        dtype = DTYPES[stored_dtype] if tensor.dtype == stored_dtype else weight.dtype
+        written = dtype if tensor.dtype == stored_dtype else weight.dtype
         if tensor.key in layers:
             weight = layers[tensor.key].get_delta_weight("default").add_(weight)
-        return weight.to(dtype).contiguous()
+        return weight.to(written).contiguous()
 
     weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):

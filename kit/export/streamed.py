@@ -43,7 +43,7 @@ def read_adapter(folder: Path) -> tuple[LoraConfig, dict[str, torch.Tensor]]:
     return config, {key.removeprefix("base_model.model."): tensor.float() for key, tensor in tensors.items()}
 
 
-def stream(folder: Path, layers: set[str], scratch: Path) -> Any:
+def stream(folder: Path, stored: torch.dtype, layers: set[str], scratch: Path) -> Any:
     """Load `folder` with plain transformers, to compute in float32, as the class that has these `layers`."""
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -54,9 +54,11 @@ def stream(folder: Path, layers: set[str], scratch: Path) -> Any:
     absent = layers
     for auto, supported in AUTO_CLASSES:
         if type(config) in supported:
-            model = auto.from_pretrained(folder, dtype=torch.float32, device_map={"": "disk"}, offload_folder=scratch)
+            # In any type but the stored one, loading would convert, and so read in, the whole checkpoint.
+            model = auto.from_pretrained(folder, dtype=stored, device_map={"": "disk"}, offload_folder=scratch).float()
             absent = layers - dict(model.named_modules()).keys()
             if not absent:
+                _anchor_on_cpu(model)
                 return model
     raise KitError(f"The adapter changes {min(absent)}, and the base has no such layer. {WRONG_BASE}")
 
@@ -107,3 +109,10 @@ def checkpoint_keys(model: Any, keys: list[str]) -> dict[str, str]:
         if not converted:
             found[name if name in parameters else key] = key
     return found
+
+
+def _anchor_on_cpu(model: Any) -> None:
+    """A model's `.device` is its first parameter's, here "meta", and some (SmolVLM) move their inputs to it."""
+    for module in model.modules():
+        if isinstance(module, transformers.PreTrainedModel) and not list(module.parameters(recurse=False)):
+            module.register_parameter("anchor", torch.nn.Parameter(torch.empty(0)))

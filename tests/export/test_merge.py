@@ -1,6 +1,9 @@
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -38,6 +41,19 @@ def llava():
     return transformers.LlavaForConditionalGeneration(config)
 
 
+def smolvlm():
+    vision = {**SIZES, "image_size": 8, "patch_size": 4}
+    config = transformers.Idefics3Config(vision_config=vision, text_config=llama().config, image_token_id=39)
+    return transformers.Idefics3ForConditionalGeneration(config)
+
+
+def save_tokenizer(folder):
+    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["?", "<end>", *map(str, range(38))])}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>", chat_template=TEMPLATE)
+    tokenizer.save_pretrained(folder)
+
+
 def train(folder, build=llama, dtype=torch.bfloat16, shard="1GB", strength=0.1, **lora):
     """Save a base and an adapter with random weights, and keep the logits of the two together."""
     torch.manual_seed(0)
@@ -50,10 +66,7 @@ def train(folder, build=llama, dtype=torch.bfloat16, shard="1GB", strength=0.1, 
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=strength)
     model.save_pretrained(folder / "adapter", save_embedding_layers=False)
-    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["?", "<end>", *map(str, range(38))])}, "?"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>", chat_template=TEMPLATE)
-    tokenizer.save_pretrained(folder / "adapter")
+    save_tokenizer(folder / "adapter")
 
     def run(**changes):
         options = {"base": str(folder / "base"), "revision": None, "probe": PROBE} | changes
@@ -71,7 +84,8 @@ def assert_merged(trained, folder):
     report = trained.merge()
     merged = logits(trained.kind.from_pretrained(folder / "out", dtype=torch.float32))
     assert (merged - trained.logits).norm() / trained.logits.norm() < 0.02 < report["adapter_effect"] / 5
-    assert 0 < report["logit_error"] < 0.02
+    actual, expected = (values - values.mean(-1, keepdim=True) for values in (merged, trained.logits))
+    assert report["logit_error"] == pytest.approx(float((actual - expected).norm() / expected.norm()), rel=0.01)
     return report
 
 
@@ -91,8 +105,9 @@ def names(folder):
         {"build": lambda: llama(tie_word_embeddings=True)},
         {"target_modules": ["lm_head", "v_proj"]},
         {"build": llava},
+        {"build": smolvlm},
     ],
-    ids=["rslora", "patterns", "tied embeddings", "untied head", "renamed keys"],
+    ids=["rslora", "patterns", "tied embeddings", "untied head", "renamed keys", "reads its own device"],
 )
 def test_the_merged_model_gives_the_adapters_logits(tmp_path, options):
     assert_merged(train(tmp_path, **options), tmp_path)
@@ -237,3 +252,47 @@ def test_a_hub_base_is_fetched_sparingly_and_once(tmp_path, fake_hub, monkeypatc
     assert not fake_hub.requests
     with pytest.raises(KitError, match="could not be downloaded"):
         trained.merge(base="alice/absent")
+
+
+def save_large_base(model, folder):
+    """One file of random weights, written by hand so that they are never all in memory."""
+    model.config.save_pretrained(folder)
+    header, end = {}, 0
+    for key, weight in model.state_dict().items():
+        header[key] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [end, end := end + 2 * weight.numel()]}
+    text = json.dumps(header).encode().ljust(2**16)
+    noise = (0.02 * torch.randn(2**22 + 1)).bfloat16().view(torch.uint8).numpy()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for start in range(0, end, len(noise)):
+            file.write(noise[: end - start])
+    return end
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_checkpoint_larger_than_the_memory_bound_is_merged_within_it(tmp_path):
+    # Qwen3-8B with a third of its layers. The peak is set by the largest tensor, which is the same.
+    shape = {"hidden_size": 4096, "intermediate_size": 12288, "num_attention_heads": 32, "num_key_value_heads": 8}
+    with torch.device("meta"):
+        model = transformers.Qwen3ForCausalLM(
+            transformers.Qwen3Config(**shape, vocab_size=151936, num_hidden_layers=12)
+        )
+    try:
+        size = save_large_base(model, tmp_path / "base")
+        model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
+        weights = {key: 0.02 * torch.randn(value.shape) for key, value in model.state_dict().items() if "lora_" in key}
+        model.save_pretrained(tmp_path / "adapter", state_dict=weights, save_embedding_layers=False)
+        save_tokenizer(tmp_path / "adapter")
+        code = (
+            "from pathlib import Path; from kit.export.merge import merge;"
+            f"root = Path({str(tmp_path)!r});"
+            "merge(root / 'adapter', root / 'out', base=str(root / 'base'), revision=None, probe=list(range(32)) * 4);"
+            "print(Path('/proc/self/status').read_text())"
+        )
+        status = subprocess.check_output([sys.executable, "-c", code], text=True)
+        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        print(f"{size / 1e9:.1f} GB merged with a peak of {peak / 1e9:.2f} GB")
+        assert peak < 6e9 < size
+    finally:
+        shutil.rmtree(tmp_path)
