@@ -18,8 +18,7 @@ CONVERTER, QUANTIZER = "convert_hf_to_gguf.py", "llama-quantize"
 DIRECT = ("q8_0", "f16", "bf16")
 QUANTIZED = ("q6_k", "q5_k_m", "q5_k_s", "q5_0", "q4_k_m", "q4_k_s", "q4_0", "q3_k_l", "q3_k_m", "q3_k_s", "q2_k")
 REMEDIES = {
-    CONVERTER: "Run `git clone --depth 1 https://github.com/ggml-org/llama.cpp` and `pip install sentencepiece`, "
-    "and set LLAMA_CPP to the clone's folder.",
+    CONVERTER: "Run `git clone --depth 1 https://github.com/ggml-org/llama.cpp`, and set LLAMA_CPP to that folder.",
     QUANTIZER: 'Install or build llama.cpp and put its programs on PATH, or use quantization="q8_0", which needs none.',
 }
 
