@@ -1,13 +1,37 @@
 """GRPO Kit: plan, train, measure, merge and push. Importing it loads neither torch nor trl."""
 
+from kit import rewards
 from kit.actions import parse_action
+from kit.data import load_rows
 from kit.episodes import Step
 from kit.errors import EnvUnavailable, KitError
 from kit.hardware import Hardware, detect
 from kit.planning import Plan, plan
+from kit.preflight.checks import check
+from kit.runs.run import Run
 from kit.task import Task
+from kit.training.entry import train
 from kit.version import __version__
 
 # isort: split
 # The built-in tasks are written with the names above.
 from kit import tasks
+
+__all__ = [
+    "EnvUnavailable",
+    "Hardware",
+    "KitError",
+    "Plan",
+    "Run",
+    "Step",
+    "Task",
+    "__version__",
+    "check",
+    "detect",
+    "load_rows",
+    "parse_action",
+    "plan",
+    "rewards",
+    "tasks",
+    "train",
+]

@@ -43,16 +43,17 @@ def mean_of(records: list[Record], field: str = "success") -> float | None:
     return fmean(values) if values else None
 
 
-def best_constant(task: Task) -> tuple[str | None, float | None]:
-    """The best of the task's fixed policies on the test rows, by name and success rate."""
+def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
+    """The comparison, beside the best of the task's fixed policies on the same rows."""
     rates = {
         name: mean_of([play_fixed(task, row, policy).record() for row in task.test]) or 0.0
         for name, policy in task.baselines.items()
     }
-    return max(rates.items(), key=lambda entry: entry[1]) if rates and task.test else (None, None)
+    best = max(rates, key=rates.__getitem__) if rates and task.test else None
+    return compare(base, warm, trained) | {"constant": rates[best] if best else None, "constant_policy": best}
 
 
-def compare(base: list[Record], warm: list[Record] | None, trained: list[Record]) -> dict[str, Any]:
+def compare(base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
     """Success rates over the rows that were scored every time, and what GRPO added."""
     rows = [three for three in zip(base, warm or base, trained, strict=True) if not any(r["lost"] for r in three)]
     before, start, after = ([three[index] for three in rows] for index in range(3))
@@ -90,5 +91,5 @@ def by_slice(base: list[Record], trained: list[Record], column: str) -> dict[str
     slices: dict[str, list[tuple[Record, Record]]] = defaultdict(list)
     for before, after in zip(base, trained, strict=True):
         slices[str(before["row"].get(column))].append((before, after))
-    results = {value: compare([b for b, _ in pairs], None, [a for _, a in pairs]) for value, pairs in slices.items()}
+    results = {value: compare([b for b, _ in pairs], [], [a for _, a in pairs]) for value, pairs in slices.items()}
     return {value: {key: results[value][key] for key in ("n", "base", "trained")} for value in sorted(results)}

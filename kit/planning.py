@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 from kit.errors import KitError
@@ -25,7 +26,7 @@ class Plan:
     """How a model will be trained on some hardware. `docs/hardware.md` explains each field."""
 
     model: str
-    device: str
+    hardware: Hardware
     load_in_4bit: bool
     dtype: str
     lora_rank: int
@@ -45,6 +46,10 @@ class Plan:
     overrides: tuple[tuple[str, Any], ...] = ()
 
     @property
+    def device(self) -> str:
+        return "cuda" if self.hardware.is_gpu else "cpu"
+
+    @property
     def accumulation(self) -> int:
         return self.group_size * self.prompts_per_step // self.batch_size
 
@@ -55,11 +60,11 @@ class Plan:
 OVERRIDES = {
     field.name: field.type
     for field in fields(Plan)
-    if field.name not in ("model", "device", "preset", "estimated_gib", "reasons", "overrides")
+    if field.name not in ("model", "hardware", "preset", "estimated_gib", "reasons", "overrides")
 }
 
 
-def plan(model: str | None = None, hardware: Hardware | None = None, task: Task | None = None, **overrides: Any) -> Plan:
+def plan(model: str | Path | None = None, hardware: Hardware | None = None, task: Task | None = None, **overrides: Any) -> Plan:
     """Plan training from the model's config.json alone. Keywords fix any of the plan's choices."""
     overrides = check_options(overrides, OVERRIDES, "The plan")
     hardware = hardware or detect()
@@ -69,6 +74,9 @@ def plan(model: str | None = None, hardware: Hardware | None = None, task: Task 
             'On Kaggle choose Settings > Accelerator > "GPU T4 x2".'
         )
     model = str(model) if model else _default_model(hardware, task)
+    if Path(model).expanduser().is_dir():
+        # The run folder must still find it from another working directory.
+        model = str(Path(model).expanduser().resolve())
     shape = read_shape(model)
     if shape.quantised:
         raise KitError(
@@ -146,7 +154,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         for size, checkpointing, keep_cache, cache in lean:
             option = Plan(
                 model=model,
-                device="cuda" if hardware.is_gpu else "cpu",
+                hardware=hardware,
                 load_in_4bit=four_bit,
                 dtype=_dtype(shape, hardware),
                 lora_rank=32 if roomy and shape.parameters >= SMALL_MODEL else 16,

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from kit.data import STAGE, split_rows
 from kit.episodes import Env, Observation, Row, Step
 from kit.errors import EnvUnavailable, KitError
+from kit.rewards.gold import gold_reply
 from kit.scoring import Scorer
 
 # A JSON schema, a regular expression, or every reply that may be written.
@@ -28,7 +30,7 @@ class Task:
     grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
     prompt_tokens: the longest context to plan memory for. For prompts it is estimated from the rows.
     baselines: fixed policies by name; the best is reported as `constant`. For prompts, the commonest answers.
-    shuffle: False takes the rows in order, as a curriculum needs.
+    shuffle: False takes the rows in order. Rows that `load_rows` put in a curriculum stay in order unasked.
     settings: this task's defaults for the keywords of `kit.train`.
     small: builds the task that stands in for this one when the model has under a billion parameters.
     harder: how to get the next level, for a model that has mastered this one.
@@ -49,7 +51,7 @@ class Task:
         max_new_tokens: int = 256,
         prompt_tokens: int | None = None,
         baselines: Mapping[str, FixedPolicy] | None = None,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         settings: Mapping[str, Any] | None = None,
         small: Callable[[], "Task"] | None = None,
         harder: str | None = None,
@@ -70,7 +72,7 @@ class Task:
         self.max_new_tokens = max_new_tokens
         self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 1024)
         self.baselines = self._common_answers() if baselines is None else dict(baselines)
-        self.shuffle = shuffle
+        self.shuffle = STAGE not in self.train[0] if shuffle is None else shuffle
         self.settings = dict(settings or {})
         self.small = small
         self.harder = harder
@@ -102,9 +104,9 @@ class Task:
         """A right reply to a one-turn row, where its answer is known."""
         if self.scorer is None or row.get("answer") is None:
             return None
-        write = getattr(self.scorer.functions[self.scorer.names[0]], "gold_reply", None)
         answer = row["answer"]
-        return write(row) if write else answer if isinstance(answer, str) else json.dumps(answer, default=str)
+        written = gold_reply(self.scorer.functions[self.scorer.names[0]], row)
+        return written or (answer if isinstance(answer, str) else json.dumps(answer, default=str))
 
     def _common_answers(self) -> dict[str, FixedPolicy]:
         replies = Counter(filter(None, map(self.gold_reply, self.train[:2000])))
@@ -168,8 +170,6 @@ def _splits(
     cut_dev: list[Row] = []
     cut_test: list[Row] = []
     if test_size or dev_size:
-        from kit.data import split_rows
-
         # The seed is fixed, so that runs with different seeds are scored on the same rows.
         rows, cut_dev, cut_test = split_rows(rows, test=test_size, dev=dev_size, seed=0)
     if not rows:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kit.sampling.distribution import to_device
 
 # A block's mask is dense, so its cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
 BLOCK_KEYS = {"cpu": 256, "cuda": 2048}
+# All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Segment(NamedTuple):
@@ -79,7 +82,8 @@ class TreeAttention:
             # Heads that share keys are laid end to end, which no kernel needs to know about and copies no keys.
             folded = block.transpose(0, 1).reshape(1, keys.shape[1], -1, width)
             key, value = (tensor.index_select(0, nodes).transpose(0, 1)[None] for tensor in (keys, values))
-            attended = F.scaled_dot_product_attention(folded, key, value, attn_mask=bias)
+            with sdpa_kernel(_KERNELS):
+                attended = F.scaled_dot_product_attention(folded, key, value, attn_mask=bias)
             outputs.append(attended.reshape(-1, count, width).transpose(0, 1).reshape(count, -1))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 

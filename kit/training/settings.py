@@ -2,7 +2,8 @@
 
 import copy
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from kit.errors import KitError
@@ -57,20 +58,25 @@ class Request:
     model: str | None
     config: dict[str, Any]
     options: dict[str, Any]
+    # Given with a plan, which may be for a smaller card than this one.
+    hardware: Hardware | None
 
     @classmethod
-    def of(cls, task: Task, model: str | Plan | None, config: Any, options: dict[str, Any]) -> "Request":
+    def of(cls, task: Task, model: str | Path | Plan | None, config: Any, options: dict[str, Any]) -> "Request":
         if not isinstance(task, Task):
             raise KitError(f"The task is a {type(task).__name__}. Build one with kit.Task(...) or kit.tasks.")
         options = check_options(options, TRAINING_OPTIONS | OVERRIDES, "kit.train")
+        hardware = None
         if isinstance(model, Plan):
-            options, model = dict(model.overrides) | options, model.model
+            options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
         config = as_options(config)
         config.pop("output_dir", None)
-        return cls(task, str(model) if model else None, config, options)
+        return cls(task, str(model) if model else None, config, options, hardware)
 
     def settle(self, earlier_plan: dict[str, Any] | None = None) -> Settings:
-        hardware = Hardware("CPU") if self.config.get("use_cpu") else detect()
+        hardware = Hardware("CPU") if self.config.get("use_cpu") else self.hardware or detect()
+        if hardware.is_gpu and not detect().is_gpu:
+            raise KitError(f"The plan is for a {hardware.name}, and this machine has no GPU. Plan again here.")
         overrides = plan_overrides(self.config, hardware) | {k: v for k, v in self.options.items() if k in OVERRIDES}
         task, model = self.task, self.model
         if earlier_plan:
@@ -95,7 +101,3 @@ class Request:
                 'Give it one, or use config={"entropy_coef": ...} for every token.'
             )
         return replace(settings, config=config | {"seed": settings.seed})
-
-
-def plan_record(chosen: Plan) -> dict[str, Any]:
-    return asdict(chosen) | {"overrides": dict(chosen.overrides)}

@@ -118,6 +118,13 @@ class EpisodeTrainer(GRPOTrainer):
         share = self.args.steps_per_generation / self.args.gradient_accumulation_steps
         return loss + share * (self.format_weight * straying - self.choice_entropy * bonus)
 
+    def state_dict(self) -> dict[str, float]:
+        """TRL's adaptive entropy control, for checkpoints."""
+        return {"entropy_coef": self.entropy_coef, "last_entropy": self._last_world_entropy}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.entropy_coef, self._last_world_entropy = state["entropy_coef"], state["last_entropy"]
+
     def _get_per_token_logps_and_entropies(self, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor, None]:
         """TRL's would run the rows as they are, without their contexts or their grammar."""
         return self._scores.logprobs, self._scores.entropies, None

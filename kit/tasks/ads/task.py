@@ -65,7 +65,7 @@ def ad_review(
     easy = level == "easy"
     prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
     env = partial(AdReview, prompt, REWARDS | (rewards or {}), not easy)
-    share = (0.95 if easy else 0.75) if mid_episode is None else mid_episode
+    share = (1.0 if easy else 0.75) if mid_episode is None else mid_episode
     rng = random.Random(seed)
     train = generate(TRAIN_CASES, level, "train", seed)
     return Task(

@@ -1,0 +1,1 @@
+"""Timings of the kit beside its peers."""

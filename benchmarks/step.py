@@ -1,0 +1,142 @@
+"""Seconds a GRPO step: the kit, stock Unsloth and stock TRL, each in its own process, on the same work.
+
+    python benchmarks/step.py [--json] [--runners kit unsloth] [--long]
+    python benchmarks/step.py --t4      the kit alone, 0.5B to 14B, in float16 under 14.5 GiB: plan against peak
+
+On a GPU the processes load and take a first step side by side, and are then timed one at a time.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import kit
+from benchmarks.workloads import WORKS, build_model
+
+RUNNERS = ("kit", "unsloth", "trl")
+# The first step of each is left out, as it compiles. TRL compiles nothing and is slow, so it takes one.
+STEPS = {"kit": 6, "unsloth": 4, "trl": 1}
+
+
+class Job(NamedTuple):
+    runner: str
+    model: str
+    four_bit: bool | None
+    works: tuple[str, ...]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS)
+    parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
+    parser.add_argument("--t4", action="store_true")
+    parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
+    args = parser.parse_args()
+    hardware = kit.detect()
+    if args.t4 and not hardware.is_gpu:
+        parser.error("--t4 needs a GPU")
+    jobs = _jobs(args, hardware.is_gpu)
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
+        folder = (args.models or Path(scratch)).resolve()
+        warmed, turn = manager.Barrier(len(jobs)), manager.Lock()
+        missing = {job.model for job in jobs if not (folder / job.model).exists()}
+        with ProcessPoolExecutor(len(jobs), context, _quietly, (scratch,), max_tasks_per_child=1) as pool:
+            list(pool.map(build_model, missing, [folder / model for model in missing]))
+            futures = [pool.submit(_measure, job, folder / job.model, args.t4, warmed, turn) for job in jobs]
+            rows = _rows(jobs, [future.result() for future in futures])
+    print(json.dumps({"hardware": hardware.name, "rows": rows}) if args.json else _table(hardware.name, rows))
+
+
+def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
+    both = ("action", "reasoning")
+    if args.t4:
+        models = ("Qwen2.5-0.5B", "Qwen3-1.7B", "Qwen3-4B", "Llama-3.1-8B", "Qwen2.5-14B")
+        return [Job("kit", model, None, both) for model in models]
+    if not gpu:
+        return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners if runner != "unsloth"]
+    long = ("action, 10 x prompt", "action, 10 x reply") if args.long else ()
+    jobs = [Job(r, "Qwen3-1.7B", False, (*both, "five turns", *(long if r == "kit" else ()))) for r in args.runners]
+    return jobs + [Job(runner, "Llama-3.1-8B", True, both) for runner in args.runners]
+
+
+def _quietly(scratch: str) -> None:
+    # Standard output is the table's, and Unsloth leaves files in the working directory.
+    os.dup2(2, 1)
+    os.chdir(scratch)
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
+
+
+def _measure(job: Job, model: Path, t4: bool, warmed: Any, turn: Any) -> dict[str, dict[str, Any]]:
+    started, runner, to_first_step = time.time(), None, None
+    from benchmarks import runners
+
+    try:
+        if t4:
+            runners.stand_in_for_a_t4()
+        runner = getattr(runners, job.runner.title())(str(model), job.four_bit, t4)
+        if runners.GPU and not t4:
+            to_first_step = runner.run(WORKS[job.works[0]], 1)["first_step_at"] - started
+    except Exception:
+        traceback.print_exc()
+        runner = None
+    ready = time.time() - started
+    warmed.wait()
+    results = {}
+    with nullcontext() if t4 else turn:
+        for work in job.works if runner else ():
+            began = time.time()
+            try:
+                timing = runner.run(WORKS[work], STEPS[job.runner] if runners.GPU and not t4 else 1 + t4)  # type: ignore[union-attr]
+            except Exception:
+                traceback.print_exc()
+                continue
+            steps = timing.pop("steps")
+            steps = steps[1:] or steps
+            first = timing.pop("first_step_at") - began + ready
+            results[work] = timing | {
+                "seconds": median(seconds for seconds, _ in steps),
+                "sampling_share": median(sampling / seconds for seconds, sampling in steps),
+                "first_step_seconds": (to_first_step or first) if work == job.works[0] else None,
+            }
+            print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
+    return results
+
+
+def _rows(jobs: list[Job], results: list[dict[str, dict[str, Any]]]) -> list[dict[str, Any]]:
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for job, result in zip(jobs, results, strict=True):
+        for work in job.works:
+            model = job.model + " 4-bit" * bool(result.get(work, {}).get("four_bit", job.four_bit))
+            row = rows.setdefault((model, work), {"model": model, "work": work, **dict.fromkeys(RUNNERS), "details": {}})
+            if work in result:
+                row[job.runner], row["details"][job.runner] = result[work]["seconds"], result[work]
+    return list(rows.values())
+
+
+def _table(hardware: str, rows: list[dict[str, Any]]) -> str:
+    lines = [hardware, "", "| model | work | runner | s a step | sampling | peak GiB | planned GiB | s to first step |"]
+    lines.append("|---" * 8 + "|")
+    formats = {"seconds": ".2f", "sampling_share": ".0%", "peak_gib": ".1f", "estimated_gib": ".1f", "first_step_seconds": ".0f"}
+    for row in rows:
+        for runner, own in row["details"].items():
+            cells = ["" if own.get(name) is None else format(own[name], spec) for name, spec in formats.items()]
+            lines.append(f"| {' | '.join([row['model'], row['work'], runner, *cells])} |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    main()

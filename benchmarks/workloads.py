@@ -1,0 +1,79 @@
+"""The work that is timed: models of real shapes with random weights, and prompts of exact lengths."""
+
+import random
+from pathlib import Path
+from typing import NamedTuple
+
+from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
+
+PROMPTS, GROUP, RANK = 4, 8, 16
+
+
+class Work(NamedTuple):
+    prompt: int
+    reply: int
+    turns: int = 1
+    observation: int = 0
+
+
+WORKS = {
+    "action": Work(320, 48),
+    "reasoning": Work(96, 256),
+    "five turns": Work(320, 48, turns=5, observation=32),
+    "action, 10 x prompt": Work(3200, 48),
+    "action, 10 x reply": Work(320, 480),
+}
+SHAPES = {
+    "SmolLM2-135M": DEFAULT_MODELS[CPU_MODEL],
+    "Qwen2.5-0.5B": DEFAULT_MODELS["Qwen/Qwen2.5-0.5B-Instruct"],
+    "Qwen3-1.7B": Shape("qwen3", 2048, 6144, 28, 16, 8, 128, 151936, True),
+    "Qwen3-4B": DEFAULT_MODELS["Qwen/Qwen3-4B-Instruct-2507"],
+    "Llama-3.1-8B": Shape("llama", 4096, 14336, 32, 32, 8, 128, 128256, False),
+    "Qwen2.5-14B": Shape("qwen2", 5120, 13824, 48, 40, 8, 128, 152064, False),
+}
+# A word is a token, and the template adds two to a message.
+_TEMPLATE = "{% for m in messages %}{{ m.content }} <end> {% endfor %}{% if add_generation_prompt %}<reply> {% endif %}"
+
+
+def words(tokens: int, rng: random.Random) -> str:
+    return " ".join(f"w{rng.randrange(3, 40000)}" for _ in range(tokens - 2))
+
+
+def prompts(work: Work) -> list[dict]:
+    """No two share a prefix, so the kit gains nothing here from shared instructions."""
+    rng = random.Random(0)
+    return [{"prompt": [{"role": "user", "content": words(work.prompt, rng)}]} for _ in range(16 * PROMPTS)]
+
+
+def build_model(name: str, folder: Path) -> None:
+    """Random weights almost never write the end token, so every reply has its full length."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    shape = SHAPES[name]
+    special = ["<pad>", "<end>", "<reply>"]
+    vocabulary = special + [f"w{index}" for index in range(len(special), shape.vocabulary)]
+    core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(vocabulary)}, "w3"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", pad_token="<pad>")
+    tokenizer.chat_template = _TEMPLATE
+    config = AutoConfig.for_model(
+        shape.family,
+        hidden_size=shape.hidden,
+        intermediate_size=shape.intermediate,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        head_dim=shape.head_dim,
+        vocab_size=shape.vocabulary,
+        tie_word_embeddings=shape.tied,
+        max_position_embeddings=32768,
+        bos_token_id=None,
+        pad_token_id=0,
+        eos_token_id=1,
+    )
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder, max_shard_size="5GB")
+    tokenizer.save_pretrained(folder)

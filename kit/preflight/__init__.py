@@ -1,0 +1,1 @@
+"""Whether training can work, found out before the hours are spent."""

@@ -1,0 +1,144 @@
+"""Checks that need the model: one batch is played and differentiated, and the weights are left alone."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from kit.episodes import Episode, Row
+from kit.hardware import GIB
+from kit.preflight.findings import Finding
+from kit.training.advantages import groups_of, spread
+from kit.training.collecting import Collector, describe
+from kit.training.settings import Settings
+
+# How many groups must all score alike before the run is stopped.
+GROUPS_TO_CONDEMN = 16
+PROMPTS_MEASURED = 2000
+
+
+def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Iterator[Finding]:
+    yield from _prompt_lengths(collector)
+    episodes, seconds = _try_a_step(collector, args, 0)
+    for attempt in range(1, -(-GROUPS_TO_CONDEMN // collector.prompts)):
+        if any(map(spread, groups_of(episodes, collector.group_size))):
+            break
+        episodes += collector.play(_rows(collector, attempt), f"check {attempt}")
+    lost = Counter(episode.lost for episode in episodes if episode.lost)
+    if lost:
+        yield Finding(
+            "stop" if lost.total() == len(episodes) else "warning",
+            "outage",
+            f"{lost.total()} of {len(episodes)} episodes could not be scored: {lost.most_common(1)[0][0]}.",
+        )
+    if lost.total() == len(episodes):
+        return
+    figures = describe(episodes, collector.group_size)
+    yield _signal(episodes, figures, collector, settings)
+    if figures["cut_off"] > 0.25:
+        yield Finding(
+            "warning",
+            "cut off",
+            f"{figures['cut_off']:.0%} of replies reach max_new_tokens={collector.decoding.max_new_tokens} before "
+            "they end. Raise it, or ask for shorter replies.",
+        )
+    else:
+        yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
+    steps, plan = settings.most_steps(args), collector.policy.plan
+    duration = f"{settings.minutes:g} minutes" if settings.minutes or not steps else f"{steps * seconds / 60:.0f} minutes"
+    memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
+    yield Finding("ok", "cost", f"about {memory:.1f} GiB, and at most {seconds:.1f} s a step: {duration} of training")
+
+
+def time_a_step(collector: Collector, args: Any) -> float:
+    """Seconds an optimiser step. The first trial pays for compiling, so the two after it are timed."""
+    return sum([_try_a_step(collector, args, attempt)[1] for attempt in range(3)][1:]) / 2
+
+
+def _rows(collector: Collector, attempt: int) -> list[Row]:
+    rows = collector.task.train
+    # A curriculum is judged by its start, where the model will be.
+    pool = rows if collector.shuffle else rows[: max(collector.prompts, len(rows) // 4)]
+    return random.Random(attempt).choices(pool, k=collector.prompts)
+
+
+def _try_a_step(collector: Collector, args: Any, attempt: int) -> tuple[list[Episode], float]:
+    policy, size = collector.policy, args.per_device_train_batch_size
+    started = time.perf_counter()
+    episodes = collector.play(_rows(collector, attempt), f"check {attempt}")
+    sampled = time.perf_counter()
+    policy.sampler.forget(free_memory=not policy.plan.keep_cache)
+    for batch in groups_of(episodes, size):
+        free = [[not mask or mask.count > 1 for turn in episode.turns for mask in turn.masks] for episode in batch]
+        width = max(1, *map(len, free))
+        while not _differentiated(collector, batch, [row + [False] * (width - len(row)) for row in free]):
+            policy.shrink_update()
+    uses = args.num_iterations + 0.4 * bool(args.beta)
+    seconds = sampled - started + uses * (time.perf_counter() - sampled)
+    return episodes, seconds * args.gradient_accumulation_steps / (args.steps_per_generation * args.num_iterations)
+
+
+def _differentiated(collector: Collector, batch: list[Episode], wanted: list[list[bool]]) -> bool:
+    try:
+        total = collector.policy.learner.score(batch, wanted, entropy=False).logprobs.mean()
+        if total.requires_grad:
+            total.backward()
+        # Reading the result waits for the GPU.
+        total.item()
+        return True
+    except torch.OutOfMemoryError:
+        return False
+    finally:
+        collector.policy.model.zero_grad()
+
+
+def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
+    task, policy = collector.task, collector.policy
+    if task.scorer is None:
+        return
+    rows = sorted(task.train + task.test, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
+    lengths = [len(policy.chat.context(row["prompt"])) for row in rows]
+    room = policy.longest_context - collector.decoding.max_new_tokens
+    over, total = sum(length > room for length in lengths), len(task.train) + len(task.test)
+    if not over:
+        yield Finding("ok", "long prompts", f"the longest has {max(lengths)} tokens, and none is cut")
+        return
+    yield Finding(
+        "stop" if over > len(rows) / 2 else "warning",
+        "long prompts",
+        f'{over} of {total} in the column "prompt" pass {room} tokens, which is what the model leaves beside a reply. '
+        "They are left out, never cut. Shorten them, lower max_new_tokens, or choose a model with a longer context.",
+    )
+
+
+def _signal(episodes: list[Episode], figures: dict[str, float], collector: Collector, settings: Settings) -> Finding:
+    task, groups = collector.task, groups_of(episodes, collector.group_size)
+    differing = sum(bool(spread(group)) for group in groups)
+    if figures["success"] >= 0.95 and (task.harder or not differing) and figures["cut_off"] < 0.5:
+        return Finding(
+            "warning",
+            "mastered",
+            f"the model already succeeds in {figures['success']:.0%} of episodes, so there is little to gain. "
+            + (f"Try {task.harder}." if task.harder else "Give it harder rows."),
+        )
+    if differing:
+        message = f"{differing} of {len(groups)} groups differ in reward; {figures['success']:.0%} of episodes succeed"
+        few = differing < len(groups) / 5
+        return Finding("warning" if few else "ok", "spread", message + ". Raise group_size, or add easier rows." * few)
+    scored = next(episode for episode in episodes if not episode.lost)
+    scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
+    if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
+        cause = f"a group's replies are all the same. Raise temperature={collector.decoding.temperature:g}, top_p or top_k"
+    elif figures["cut_off"] > 0.9:
+        cause = f"replies are cut off before they answer. Raise max_new_tokens={collector.decoding.max_new_tokens}"
+    else:
+        cause = (
+            f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}. If that is wrong, "
+            "mend the reward; if it is right, give partial credit, a grammar, a warm_start or easier rows"
+        )
+    # A warm start comes after this check, and exists to cure just this.
+    level: Any = "warning" if settings.warm_start else "stop"
+    return Finding(level, "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")

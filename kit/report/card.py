@@ -1,0 +1,82 @@
+"""The model card. It quotes no row: the data may be private when the model is not."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCardData
+
+from kit.report.text import gain_sentence, result_rows
+
+_USAGE = """```python
+from {library} import {loader}
+from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("{repo}")
+model = {loader}.from_pretrained("{repo}")
+messages = [{{"role": "user", "content": "A prompt like those that it was trained on."}}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True{options})
+output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
+print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+```"""
+
+
+def model_card(info: dict[str, Any], repo: str, what: str) -> str:
+    adapter, local = what == "adapter", Path(info["model"]).is_absolute()
+    base = Path(info["model"]).name if local else info["model"]
+    header = ModelCardData(
+        base_model=None if local else base,
+        library_name="peft" if adapter else "transformers",
+        pipeline_tag="text-generation",
+        tags=["grpo", "grpo-kit", "trl", "lora"],
+    )
+    template_options = info["settings"]["config"].get("chat_template_kwargs") or {}
+    usage = _USAGE.format(
+        library="peft" if adapter else "transformers",
+        loader="AutoPeftModelForCausalLM" if adapter else "AutoModelForCausalLM",
+        repo=repo,
+        options="".join(f", {name}={value!r}" for name, value in template_options.items()),
+        tokens=info["task"]["max_new_tokens"],
+    )
+    form = {"merged": "merged into its 16-bit weights", "adapter": "as a LoRA adapter"}.get(
+        what, "merged into its 16-bit weights, with the LoRA adapter in `adapter/`"
+    )
+    sections = [
+        f"---\n{header.to_yaml()}\n---",
+        f"# {repo.split('/')[-1]}",
+        f"`{base}` trained on **{info['task']['name']}** with GRPO Kit, {form}. The base model's licence applies.",
+        "## Results",
+        _results(info),
+        "![Reward, its parts and its spread over training](rewards.png)",
+        "## Use",
+        usage,
+        "## Settings",
+        _table(("setting", "value"), _settings(info)),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _results(info: dict[str, Any]) -> str:
+    held_out = info.get("held_out")
+    if not held_out or not held_out["n"]:
+        return "This model was not evaluated on held-out data."
+    rates = _table(("policy", "success"), [(label, f"{rate:.1%}") for label, rate in result_rows(held_out)])
+    method = f"Greedy decoding on {held_out['n']} held-out episodes, judged by the task's true outcome."
+    if unaided := held_out.get("without_grammar"):
+        method += (
+            f" Replies were held to a grammar. On the first {unaided['n']} episodes the trained model scores "
+            f"{unaided['with_grammar']:.1%} with it and {unaided['trained']:.1%} without."
+        )
+    return f"{rates}\n\n{gain_sentence(held_out)} {method}"
+
+
+def _settings(info: dict[str, Any]) -> list[tuple[str, Any]]:
+    chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
+    numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
+    own = {name: value for name, value in info["settings"].items() if name != "config" and value}
+    entries = {"base revision": info["revision"]} | own | {"steps": info["steps"], "adapter of step": info["adapter_step"]}
+    entries |= {name: info["plan"][name] for name in chosen} | numbers | info["versions"]
+    return [(name, value) for name, value in entries.items() if value is not None]
+
+
+def _table(head: tuple[str, str], rows: list[tuple[str, Any]]) -> str:
+    return "\n".join(f"| {left} | {right} |" for left, right in [head, ("---", "---"), *rows])

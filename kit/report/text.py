@@ -1,0 +1,44 @@
+"""A run in words."""
+
+from pathlib import Path
+from typing import Any
+
+
+def result_rows(held_out: dict[str, Any]) -> list[tuple[str, float]]:
+    labels = {"base": "untrained", "warm": "warm start", "constant": "best fixed policy", "trained": "trained"}
+    return [(label, held_out[key]) for key, label in labels.items() if held_out.get(key) is not None]
+
+
+def gain_sentence(held_out: dict[str, Any]) -> str:
+    low, high = held_out["gain_ci"]
+    gain = held_out["trained"] - (held_out["base"] if held_out["warm"] is None else held_out["warm"])
+    verdict = "" if low > 0 else " The model got worse." if high < 0 else " That could be luck."
+    return f"GRPO added {100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}).{verdict}"
+
+
+def headline(info: dict[str, Any], path: Path) -> str:
+    lines = [f"{info['model']}, {info['status']} after {info.get('steps') or 0} steps, in {path}"]
+    held_out = info.get("held_out")
+    if held_out and held_out["n"]:
+        lines.append(f"Success on {held_out['n']} held-out episodes:")
+        lines += [f"  {label:<18}{rate:7.1%}" for label, rate in result_rows(held_out)]
+        lines.append(gain_sentence(held_out))
+    return "\n".join(lines)
+
+
+def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], count: int) -> str:
+    pairs = [(before, after) for before, after in zip(base, trained, strict=False) if before["turns"] and after["turns"]]
+    pairs.sort(key=lambda pair: pair[0]["success"] == pair[1]["success"])
+    blocks = []
+    for before, after in pairs[:count]:
+        lines = [shown(after["turns"][0]["observation"])]
+        for label, episode in (("before", before), ("after", after)):
+            lines.append(f"  {label} ({'succeeds' if episode['success'] else 'fails'}):")
+            lines += ["    " + turn["reply"].replace("\n", "\n    ") for turn in episode["turns"]]
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
+
+
+def shown(observation: Any) -> str:
+    """An observation's latest message."""
+    return observation if isinstance(observation, str) else str(observation[-1]["content"])

@@ -1,0 +1,180 @@
+"""A run, and what can be done with it: look, evaluate, merge, push."""
+
+import json
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kit import evaluation
+from kit.errors import KitError, say
+from kit.planning import plan
+from kit.runs.folder import METRICS, RunFolder
+from kit.runs.stored_task import restore_task
+from kit.task import Task
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Run:
+    """Everything here is read from the run folder, so a run opened later is as good as one just trained."""
+
+    def __init__(self, folder: RunFolder, task: Task | None = None) -> None:
+        self._folder = folder
+        self.path, self.adapter = folder.path, folder.adapter
+        if task is not None:
+            self.task = task
+
+    @classmethod
+    def open(cls, folder: str | Path, task: Task | None = None) -> "Run":
+        """Pass `task` where its code cannot be imported here, as when it was defined in a notebook."""
+        opened = RunFolder(folder)
+        small = opened.info()["plan"]["preset"] == "small"
+        return cls(opened, task.small() if task and task.small and small else task)
+
+    def __repr__(self) -> str:
+        from kit.report.text import headline
+
+        return headline(self._folder.info(), self.path)
+
+    @cached_property
+    def task(self) -> Task:
+        return restore_task(self._folder.info()["task"], self._folder)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict a step."""
+        return self._folder.read(METRICS)
+
+    def summary(self) -> dict[str, Any]:
+        """The run's stored result, as `python -m kit train --json` prints it."""
+        info = self._folder.info()
+        return {"run": str(self.path), "adapter": str(self.adapter)} | {
+            key: info.get(key) for key in ("status", "model", "steps", "adapter_step", "held_out")
+        }
+
+    def plot(self, file: str | Path | None = None) -> "Figure":
+        """The reward, its parts, its spread and the held-out result."""
+        from kit.report.plots import plot_run
+
+        figure = plot_run(self.metrics, self._folder.info())
+        if file is not None:
+            figure.savefig(file, dpi=110)
+        return figure
+
+    def evaluate(self, *, samples: int = 0, by: str | None = None, grammar: bool = True) -> dict[str, Any]:
+        """Load the saved adapter and score it again on the test rows, greedily, beside the untrained model.
+
+        samples: also sample this many episodes a row, and report pass@k before and after.
+        by: a column to break the result down by.
+        grammar: False lifts the task's grammar, as plain `generate` would.
+        """
+        from kit.policy import Policy
+
+        info, task = self._trained(), self.task
+        if not task.test:
+            raise KitError("The task has no test rows. Hold some out with kit.Task(..., test=200).")
+        if by is not None and by not in task.test[0]:
+            raise KitError(f'The rows have no column "{by}". They have {", ".join(task.test[0])}.')
+        if not isinstance(samples, int) or samples < 0:
+            raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
+        kept = {"lora_rank": info["plan"]["lora_rank"], "load_in_4bit": info["plan"]["load_in_4bit"] and _has_gpu()}
+        chosen = plan(info["model"], task=task, **kept)
+        policy = Policy(chosen, info["revision"], template_options=info["settings"]["config"].get("chat_template_kwargs"))
+
+        def score(label: str, samples: int = 0) -> list[evaluation.Record]:
+            return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
+
+        base, warm = (self._folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
+        same_rows = [record["row"] for record in base] == json.loads(json.dumps(task.test, default=str))
+        if not same_rows or (task.grammar is not None and not grammar):
+            base, warm = score("Untrained"), []
+        base_samples = score("Untrained, sampled", samples) if samples else []
+        policy.load_adapter(self.adapter)
+        trained = score("Trained")
+        result = self.summary() | {"held_out": evaluation.held_out(task, base, warm, trained)}
+        if by is not None:
+            result["slices"] = evaluation.by_slice(base, trained, by)
+        if samples:
+            both = {"base": base_samples, "trained": score("Trained, sampled", samples)}
+            result["pass_at"] = {name: evaluation.pass_at(records, samples) for name, records in both.items()}
+        return result
+
+    def side_by_side(self, count: int = 3) -> str:
+        """Held-out replies before and after training, those whose outcome changed first."""
+        from kit.report.text import side_by_side
+
+        return side_by_side(self._folder.read("evals/base.jsonl"), self._folder.read("evals/trained.jsonl"), count)
+
+    def merge(self, folder: str | Path | None = None) -> Path:
+        """Merge the adapter into the 16-bit base, check the result, and return the merged model's folder."""
+        info = self._trained()
+        out = Path(folder).expanduser().resolve() if folder else self.path / "merged"
+        if "unsloth" in sys.modules:
+            # The check needs plain transformers, and Unsloth has rewritten it in this process.
+            command = [sys.executable, "-m", "kit", "export", str(self.path), "--merged", str(out)]
+            child = subprocess.run(command, capture_output=True, text=True, check=False)
+            if child.returncode:
+                raise KitError(f"The merge failed. {child.stderr.strip()[-2000:]}")
+            say(child.stderr.strip().rpartition("\n")[2])
+            return out
+        from kit.export.merge import merge
+
+        (probe,) = self._folder.read("evals/probe.jsonl")
+        figures = merge(
+            self.adapter,
+            out,
+            base=info["model"],
+            revision=info["revision"],
+            probe=probe["ids"],
+            trained_logprobs=probe["logprobs"],
+        )
+        say(
+            f"Merged in {figures['dtype']}: logits within {figures['logit_error']:.2%} of the adapter's, and "
+            f"{figures['logprob_drift']:.3f} nats a token from the model as it was trained."
+        )
+        return out
+
+    def gguf(self, file: str | Path | None = None, *, quantization: str = "q8_0") -> Path:
+        """The merged model as GGUF, with an Ollama Modelfile beside it."""
+        from kit.export.gguf import to_gguf
+
+        out = Path(file) if file else self.path / f"model-{quantization}.gguf"
+        return to_gguf(self._merged(), out, quantization=quantization)
+
+    def push(self, repo: str, *, what: str = "merged", private: bool = True) -> str:
+        """Upload the "merged" model, the "adapter" or "both", with a model card. Returns the repo's address."""
+        from kit import hub
+        from kit.report.card import model_card
+
+        if what not in ("merged", "adapter", "both"):
+            raise KitError(f'what must be "merged", "adapter" or "both", not {what!r}.')
+        info = self._trained()
+        repo = hub.check_access(repo, private=private)
+        folders = {"": self.adapter if what == "adapter" else self._merged()}
+        if what == "both":
+            folders["adapter"] = self.adapter
+        curve = self.path / "rewards.png"
+        self.plot(curve)
+        card = model_card(info, repo, what)
+        url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
+        say(f"Pushed to {url}")
+        return url
+
+    def _merged(self) -> Path:
+        # Saving an adapter removes this folder, so one that is there is current.
+        return self.path / "merged" if (self.path / "merged").exists() else self.merge()
+
+    def _trained(self) -> dict[str, Any]:
+        info = self._folder.info()
+        if info["status"] == "running" or not self.adapter.exists():
+            raise KitError(f"{self.path} has not saved its adapter yet. Train into that folder again to finish it.")
+        return info
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()

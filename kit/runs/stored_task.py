@@ -1,0 +1,61 @@
+"""Keeping a task in its run folder: by name where it has one, else as rows and references. Code is never pickled."""
+
+import importlib
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from kit.errors import KitError
+from kit.runs.folder import RunFolder
+from kit.runs.identity import code_digest
+from kit.sources import find_task
+from kit.task import Task
+
+_SPLITS = ("train", "dev", "test")
+_PLAIN_FIELDS = ("name", "grammar", "max_turns", "max_new_tokens", "prompt_tokens", "shuffle")
+
+
+def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
+    """The task's entry in run.json."""
+    entry = {name: getattr(task, name) for name in _PLAIN_FIELDS}
+    if task.source:
+        return entry | {"source": task.source}
+    for split in _SPLITS:
+        folder.write(f"rows/{split}.jsonl", getattr(task, split))
+    if task.scorer is None:
+        return entry | {"env": _reference(task.make_env)}
+    rewards = {name: [_reference(call), task.scorer.weights[name]] for name, call in task.scorer.functions.items()}
+    success = task.outcome and _reference(*task.outcome.functions.values())
+    return entry | {"rewards": rewards, "success": success}
+
+
+def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
+    if "source" in entry:
+        return find_task(entry["source"]["task"], entry["source"]["arguments"])
+    train, dev, test = (folder.read(f"rows/{split}.jsonl") for split in _SPLITS)
+    rewards = {name: (_follow(call), weight) for name, (call, weight) in entry.get("rewards", {}).items()}
+    calls: dict[str, Any] = {name: _follow(entry[name]) for name in ("env", "success") if entry.get(name)}
+    return Task(train, rewards or None, dev=dev, test=test, **calls, **{name: entry[name] for name in _PLAIN_FIELDS})
+
+
+def _reference(call: Any) -> dict[str, str]:
+    named = call if hasattr(call, "__qualname__") else type(call)
+    return {"module": named.__module__, "name": named.__qualname__, "code": code_digest(call)}
+
+
+def _follow(reference: dict[str, str]) -> Callable[..., Any]:
+    try:
+        found: Any = reduce(getattr, reference["name"].split("."), importlib.import_module(reference["module"]))
+        if code_digest(found) == reference["code"]:
+            return found
+    except (ImportError, AttributeError):
+        pass
+
+    # The rows are still worth having, so the refusal waits until the code is needed.
+    def missing(completions: Any = None) -> Any:
+        raise KitError(
+            f"This run's task used {reference['name']} of {reference['module']}, which is not here as it was. "
+            "Open the run with kit.Run.open(folder, task=task), or on the command line add --task file.py:name."
+        )
+
+    return missing

@@ -1,0 +1,180 @@
+"""`kit.train`: settle what was asked, make sure that nothing will be lost or overwritten, and run the job."""
+
+import gc
+import os
+import re
+import shutil
+import sys
+import time
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kit.doctor import versions
+from kit.errors import KitError, say
+from kit.hardware import GIB
+from kit.planning import Plan
+from kit.runs.folder import RunFolder
+from kit.runs.identity import changes, digest, task_identity
+from kit.runs.run import Run
+from kit.runs.stored_task import store_task
+from kit.shapes import read_shape
+from kit.task import Task
+from kit.training.settings import Request, Settings
+
+if TYPE_CHECKING:
+    from kit.mirrors import Mirror
+
+# These change how fast a step is taken, and not what it learns.
+FREE_TO_CHANGE = ("pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing", "fast_path", "unsloth")
+
+
+def train(
+    task: Task,
+    model: str | Path | Plan | None = None,
+    *,
+    output_dir: str | Path | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    config: Any = None,
+    check: bool = True,
+    mirror: str | Path | None = None,
+    push: str | None = None,
+    **options: Any,
+) -> Run:
+    """Train a LoRA adapter with GRPO, scoring it on held-out rows before and after. Called again, it resumes.
+
+    model: a Hub id, a folder or a plan. Left out, one that suits the hardware.
+    output_dir: the run folder. Left out, one under `runs/` that is named after these settings.
+    steps, minutes: how long to train. Given both, whichever ends first.
+    config: a dict of TRL's options, laid over the plan, or a whole `GRPOConfig`.
+    check: run the preflight first, and stop if training cannot work.
+    mirror: a folder, or "hf://user/name", that keeps a copy of the run for when this machine is gone.
+    push: a Hub repo for the merged model. Access is checked before training.
+    options: `warm_start`, `choice_entropy`, `format_weight`, or any of the plan's fields.
+    """
+    began = time.perf_counter()
+    request = Request.of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
+    identity = task_identity(task) | {"model": request.model} | request.options
+    identity |= {f"config.{name}": value for name, value in request.config.items()}
+    identity = {name: value for name, value in identity.items() if name not in FREE_TO_CHANGE}
+    slug = re.sub(r"\W+", "-", task.name.split(" (")[0]).strip("-")
+    named = config.get("output_dir") if isinstance(config, dict) else getattr(config, "output_dir", None)
+    # A GRPOConfig that was given no folder names this one.
+    named = None if named == "trainer_output" else named
+    folder = RunFolder(output_dir or named or f"runs/{slug}-{digest(identity)[:6]}")
+    if push:
+        from kit.hub import check_access
+
+        push = check_access(push)
+    with folder.locked():
+        copy = _restored(mirror, folder)
+        try:
+            earlier = _earlier_run(folder, identity)
+            if earlier and earlier["status"] == "finished":
+                say(f"{folder.path} is finished, and is not trained again.")
+            else:
+                settings = request.settle(earlier and earlier["plan"])
+                say(str(settings.plan))
+                _check_disk(settings, folder, merging=bool(push))
+                _run_job(settings, folder, earlier, identity, check, copy, began)
+        finally:
+            _release_gpu()
+            if copy and folder.holds_a_run():
+                copy.send(folder.path)
+                copy.close()
+    run = Run.open(folder.path, task)
+    if push:
+        run.push(push)
+    return run
+
+
+def _restored(target: str | Path | None, folder: RunFolder) -> "Mirror | None":
+    if not target:
+        return None
+    from kit.mirrors import open_mirror
+
+    mirror = open_mirror(str(target))
+    mirror.check()
+    if mirror.restore(folder.path):
+        say(f"Restored the run from {target}.")
+    return mirror
+
+
+def _earlier_run(folder: RunFolder, identity: dict[str, Any]) -> dict[str, Any] | None:
+    if not folder.holds_a_run():
+        if any(not name.startswith(".") and name != "rows" for name in os.listdir(folder.path)):
+            raise KitError(f"{folder.path} holds files that are no run's. Choose a new or empty output_dir.")
+        return None
+    info = folder.info()
+    if not (changed := changes(info["identity"], identity)):
+        return info
+    if "total_steps" not in info:
+        # It was refused or killed before its first step, so there is nothing to keep.
+        shutil.rmtree(folder.path / "evals", ignore_errors=True)
+        return None
+    raise KitError(
+        f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "
+        "Put them back to resume it, or choose another output_dir for a new run."
+    )
+
+
+def _check_disk(settings: Settings, folder: RunFolder, merging: bool) -> None:
+    shape = read_shape(settings.plan.model)
+    # Three checkpoints at once, each with the weights, the best weights and Adam's moments; and the adapter.
+    needed = 13 * 4 * shape.adapter_parameters(settings.plan.lora_rank) + merging * shape.weight_bytes(2, False)
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
+        raise KitError(
+            f"This run needs about {needed / GIB:.1f} GiB in {folder.path}, whose disk has {free / GIB:.1f} free. "
+            "Free some space, or choose an output_dir on another disk."
+        )
+
+
+def _run_job(
+    settings: Settings,
+    folder: RunFolder,
+    earlier: dict[str, Any] | None,
+    identity: dict[str, Any],
+    check: bool,
+    mirror: "Mirror | None",
+    began: float,
+) -> None:
+    from kit.models import import_stack, revision_of
+    from kit.preflight.checks import check_task, check_with_model
+
+    # The cheap half of the preflight comes before the download.
+    checking = check and not (earlier and "total_steps" in earlier)
+    report = check_task(settings.task).enforced() if checking else None
+    import_stack(settings.plan)
+    from kit.policy import Policy
+    from kit.training.config import build_config
+    from kit.training.job import Job
+
+    args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, folder.path)
+    revision = earlier["revision"] if earlier else revision_of(settings.plan.model)
+    policy = Policy(settings.plan, revision, settings.seed, args.chat_template_kwargs)
+    job = Job(settings, args, policy, folder, mirror, began)
+    if report is not None:
+        say(str(check_with_model(report, job.collector, settings, args).enforced()))
+    if not earlier:
+        folder.update(
+            id=uuid.uuid4().hex,
+            status="running",
+            model=settings.plan.model,
+            revision=revision,
+            task=store_task(settings.task, folder),
+            identity=identity,
+            settings=settings.record(),
+            plan=asdict(settings.plan),
+            versions=versions(),
+        )
+    job.run()
+
+
+def _release_gpu() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

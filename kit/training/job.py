@@ -1,0 +1,164 @@
+"""One run from its first evaluation to its last, started afresh or resumed."""
+
+import shutil
+import time
+from typing import Any
+
+import torch
+
+from kit import evaluation
+from kit.episodes import Episode, Turn
+from kit.errors import KitError, say
+from kit.mirrors import Mirror
+from kit.policy import Policy
+from kit.preflight.trial import time_a_step
+from kit.report.plots import plot_run
+from kit.runs import checkpoints
+from kit.runs.folder import EPISODES, METRICS, RunFolder, replacing
+from kit.training.collecting import Collector
+from kit.training.settings import Settings
+from kit.training.supervisor import Progress, Supervisor
+from kit.training.trainer import EpisodeTrainer
+from kit.training.warm_start import warm_start
+
+# How many test rows are played again without the grammar, as the exported model will be.
+UNAIDED_ROWS = 36
+PROBE_TOKENS = 128
+
+
+class Job:
+    def __init__(
+        self, settings: Settings, args: Any, policy: Policy, folder: RunFolder, mirror: Mirror | None, began: float
+    ) -> None:
+        self.settings, self.args, self.policy, self.folder, self.mirror = settings, args, policy, folder, mirror
+        self.task, self.began = settings.task, began
+        self.collector = Collector(policy, self.task, args)
+
+    def run(self) -> None:
+        saved = checkpoints.latest(self.folder.path)
+        progress = Progress(**saved["progress"]) if saved else self._begin()
+        self.folder.rewind(progress.step)
+        self.folder.update(status="running", total_steps=progress.total_steps, path=self.policy.path)
+        supervisor = Supervisor(
+            self.policy, self.collector, self.folder, progress, self.args, self.settings.config, self.mirror
+        )
+        if saved:
+            say(f"Resuming at step {progress.step} of {progress.total_steps}.")
+            self.policy.set_weights(saved.pop("weights"))
+            supervisor.optimiser_state = saved.pop("optimiser")
+        else:
+            supervisor.checkpoint()
+        with supervisor.signals:
+            try:
+                self._train(supervisor)
+                self._finish(supervisor)
+            except BaseException:
+                supervisor.signals.hold()
+                self._stop(supervisor)
+                raise
+            finally:
+                supervisor.close()
+
+    def _begin(self) -> Progress:
+        settings = self.settings
+        started = time.perf_counter()
+        self._evaluate("base", "Before training")
+        evaluation_seconds = time.perf_counter() - started
+        if settings.warm_start:
+            warm_start(self.policy, self.task, settings.warm_start, settings.seed)
+            self._evaluate("warm", "After the warm start")
+        steps, allowed = settings.most_steps(self.args), None
+        if settings.minutes:
+            # Three dev evaluations, the last one on the test rows and one without the grammar; replies may lengthen.
+            later_rows = 3 * len(self.task.dev) + len(self.task.test) + UNAIDED_ROWS * bool(self.task.grammar)
+            reserve = 2 * evaluation_seconds * later_rows / max(1, len(self.task.test)) + 0.03 * 60 * settings.minutes
+            seconds_a_step = time_a_step(self.collector, self.args)
+            allowed = 60 * settings.minutes - (time.perf_counter() - self.began) - reserve
+            fitting = int(allowed / seconds_a_step)
+            if fitting < 1:
+                needed = settings.minutes + (10 * seconds_a_step - allowed) / 60
+                raise KitError(f"{settings.minutes} minutes leave no time to train. Ten steps need about {needed:.1f}.")
+            steps = min(steps or fitting, fitting)
+            say(f"{steps} steps fit the time budget, at {seconds_a_step:.1f} s each.")
+        assert steps is not None
+        return Progress(steps, self.policy.weights() if self.args.beta else None, allowed)
+
+    def _train(self, supervisor: Supervisor) -> None:
+        args, progress, settings = self.args, supervisor.progress, self.settings
+        if progress.step >= progress.total_steps or supervisor.out_of_time():
+            return
+        args.max_steps = progress.total_steps
+        micro_batches = progress.total_steps * args.gradient_accumulation_steps
+        self.collector.fit_curriculum(-(-micro_batches // (args.steps_per_generation * args.num_iterations)))
+        supervisor.trainer = EpisodeTrainer(
+            self.policy, args, self.collector, progress.start, settings.choice_entropy, settings.format_weight, [supervisor]
+        )
+        supervisor.trainer.train()
+        supervisor.close()
+        supervisor.checkpoint()
+
+    def _finish(self, supervisor: Supervisor) -> None:
+        progress, task = supervisor.progress, self.task
+        supervisor.try_on_dev()
+        if not any(row.get("grad_norm") and not row["skipped"] for row in self.folder.read(METRICS)):
+            say("Warning: no step had a gradient, so the model has not changed. Run kit.check(task) for the cause.")
+        with self.policy.wearing(progress.best or self.policy.weights()):
+            self._save_adapter(progress.best_step if progress.best else progress.step)
+            trained = self._evaluate("trained", "After training")
+            base, warm = (self.folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
+            result = evaluation.held_out(task, base, warm, trained)
+            if task.grammar is not None and task.test:
+                result["without_grammar"] = self._unaided(trained)
+        info = self.folder.info() | {"status": "finished", "steps": progress.step, "held_out": result}
+        plot_run(self.folder.read(METRICS), info).savefig(self.folder.path / "rewards.png", dpi=110)
+        self.folder.update(**info)
+
+    def _stop(self, supervisor: Supervisor) -> None:
+        """Whatever ended the run, leave it resumable and its adapter usable."""
+        step = supervisor.progress.step
+        try:
+            self.policy.model.zero_grad()
+            self.policy.free_memory()
+            supervisor.checkpoint()
+            self._save_adapter(step)
+            self.folder.update(status="stopped", steps=step)
+            say(f"Stopped after step {step}, and saved in {self.folder.path}. Train again to resume.")
+        except (KitError, OSError, RuntimeError) as error:
+            say(f"Could not save on stopping ({error}). Train again to resume from the last checkpoint.")
+
+    def _evaluate(self, name: str, label: str) -> list[evaluation.Record]:
+        records = evaluation.score(self.policy, self.task, self.task.test, label)
+        self.folder.write(f"evals/{name}.jsonl", records)
+        if records:
+            say(f"{label}: {evaluation.mean_of(records):.1%} of {len(records)} held-out episodes succeed.")
+        return records
+
+    def _unaided(self, trained: list[evaluation.Record]) -> dict[str, Any]:
+        rows = self.task.test[:UNAIDED_ROWS]
+        free = evaluation.mean_of(evaluation.score(self.policy, self.task, rows, "Without the grammar", grammar=False))
+        held = evaluation.mean_of(trained[: len(rows)])
+        if (free or 0.0) < (held or 0.0) - 0.1:
+            say(
+                f"Warning: without its grammar the model succeeds on {free:.0%} of {len(rows)} rows, against {held:.0%}. "
+                "Use the grammar with the exported model too, or train with a higher format_weight or a warm_start."
+            )
+        return {"n": len(rows), "trained": free, "with_grammar": held}
+
+    def _save_adapter(self, step: int) -> None:
+        # A merge of earlier weights must never be published as these.
+        shutil.rmtree(self.folder.path / "merged", ignore_errors=True)
+        with replacing(self.folder.adapter) as scratch:
+            self.policy.save_adapter(scratch)
+        self.folder.write("evals/probe.jsonl", [self._probe()])
+        self.folder.update(adapter_step=step)
+
+    @torch.no_grad()
+    def _probe(self) -> dict[str, Any]:
+        """Some of the task's own text as the trained model scores it, for the merge to be checked against."""
+        logged = self.folder.read(EPISODES)
+        turn = next((turn for record in reversed(logged) for turn in record["turns"]), None)
+        seen, reply = (turn["observation"], turn["reply"]) if turn else ("Hello.", "Hello!")
+        ids = (self.policy.chat.context(seen) + self.policy.chat.encode(reply))[-PROBE_TOKENS:]
+        episode = Episode({}, [Turn("", "", ids[:1], ids[1:], masks=[None] * (len(ids) - 1))])
+        logprobs = self.policy.learner.score([episode], [[True] * (len(ids) - 1)], entropy=False).logprobs
+        return {"ids": ids, "logprobs": logprobs[0].tolist()}
