@@ -27,13 +27,15 @@ def score(
     decoding = policy.decoding(task.max_new_tokens, task.grammar if grammar else None, temperature=float(samples > 0))
     rows = [row for row in rows for _ in range(samples or 1)]
     records: list[Record] = []
+    if not rows:
+        return records
     policy.sampler.forget()
     with tqdm(total=len(rows), desc=label, unit="episode", leave=False) as bar:
         for start in range(0, len(rows), EPISODES_AT_ONCE):
             episodes = roll_out(policy, task, rows[start : start + EPISODES_AT_ONCE], decoding, f"evaluation {start}")
             records += [episode.record() for episode in episodes]
             bar.update(len(episodes))
-    if records and all(record["lost"] for record in records):
+    if all(record["lost"] for record in records):
         raise KitError(f"No held-out episode could be scored: {records[0]['lost']}. Mend that, and run again.")
     return records
 

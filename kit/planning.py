@@ -17,6 +17,7 @@ FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 LOGIT_ROWS = 256
 # A longer pack is no faster a token, only larger.
 FULL_PACK = 2048
+AMPLE_CACHE_BYTES = 3 * GIB // 4
 # The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
 USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
 
@@ -135,9 +136,12 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     prompts = math.ceil(prompts / unit) * unit
     fast = overrides.get("fast_path", True) and shape.family in FAST_FAMILIES
     turns = task.max_turns if task else 1
+    # Equal replies are computed once, and a list allows only so many.
+    variety = len(task.grammar) if task and isinstance(task.grammar, list) else group
 
     def tokens(episodes: int) -> int:
-        return (math.ceil(episodes / group) if fast else episodes) * prompt + episodes * reply
+        groups = math.ceil(episodes / group)
+        return groups * prompt + min(episodes, groups * variety) * reply if fast else episodes * (prompt + reply)
 
     sizes = [size for size in range(group * prompts, 0, -1) if group * prompts % size == 0]
     sizes = [size for size in sizes if size % group == 0 or group % size == 0]
@@ -146,7 +150,9 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     if "batch_size" in overrides:
         sizes = [overrides["batch_size"]]
     whole_step = tokens(group * prompts)
-    lean = [(size, False, keep, whole_step) for size in sizes for keep in (True, False)]
+    # Many-turn episodes, and evaluation above all, reuse more prefixes than one turn of one step holds.
+    ample = max(2 * whole_step, AMPLE_CACHE_BYTES // (4 * shape.cache_values())) if turns > 1 else whole_step
+    lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in (True, False)]
     lean += [(size, True, False, whole_step) for size in sizes]
     lean += [(sizes[-1], True, False, tokens(episodes)) for episodes in (group, 1)]
     options = []
@@ -162,8 +168,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
                 prompts_per_step=prompts,
                 batch_size=size,
                 pack_tokens=tokens(size),
-                # Evaluation and many-turn episodes go faster with a cache beyond one step's first turn.
-                cache_tokens=cache * (2 if turns > 1 and keep_cache else 1),
+                cache_tokens=cache,
                 keep_cache=keep_cache,
                 gradient_checkpointing=checkpointing,
                 fast_path=fast,

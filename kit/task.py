@@ -30,7 +30,8 @@ class Task:
     grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
     prompt_tokens: the longest context to plan memory for. For prompts it is estimated from the rows.
     baselines: fixed policies by name; the best is reported as `constant`. For prompts, the commonest answers.
-    shuffle: False takes the rows in order. Rows that `load_rows` put in a curriculum stay in order unasked.
+    shuffle: False takes the rows in order, as a curriculum from `load_rows` is taken unasked.
+        A column's name keeps together the rows that share its value.
     settings: this task's defaults for the keywords of `kit.train`.
     small: builds the task that stands in for this one when the model has under a billion parameters.
     harder: how to get the next level, for a model that has mastered this one.
@@ -51,7 +52,7 @@ class Task:
         max_new_tokens: int = 256,
         prompt_tokens: int | None = None,
         baselines: Mapping[str, FixedPolicy] | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | str | None = None,
         settings: Mapping[str, Any] | None = None,
         small: Callable[[], "Task"] | None = None,
         harder: str | None = None,
@@ -73,6 +74,8 @@ class Task:
         self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 1024)
         self.baselines = self._common_answers() if baselines is None else dict(baselines)
         self.shuffle = STAGE not in self.train[0] if shuffle is None else shuffle
+        if isinstance(shuffle, str) and not all(shuffle in row for row in self.train):
+            raise KitError(f'shuffle="{shuffle}" names no column of the rows. They have {", ".join(self.train[0])}.')
         self.settings = dict(settings or {})
         self.small = small
         self.harder = harder

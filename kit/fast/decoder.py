@@ -76,7 +76,7 @@ class Decoder:
         return F.linear(hidden, self._head.weight)
 
     def attention(self, segments: list[Segment]) -> TreeAttention:
-        return TreeAttention(segments, self.heads // self.key_heads, self.dtype, self.device)
+        return TreeAttention(segments, self.dtype, self.device)
 
     def rotation(self, positions: torch.Tensor) -> Rotation:
         """Cosines, and sines signed so that rotating is `x * cos + swap_halves(x) * sin`."""

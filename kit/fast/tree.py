@@ -60,7 +60,7 @@ class Tree:
 class TreeAttention:
     """Attention of the segments' new nodes to their ancestors, in blocks of neighbouring sequences."""
 
-    def __init__(self, segments: list[Segment], queries_per_key: int, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device) -> None:
         groups: list[list[Segment]] = []
         keys: set[int] = set()
         for segment in segments:
@@ -72,24 +72,26 @@ class TreeAttention:
                 keys = set(segment.path)
             groups[-1].append(segment)
         self._sizes = [sum(segment.new for segment in group) for group in groups]
-        self._blocks = [_block(group, queries_per_key, dtype, device) for group in groups]
+        self._blocks = [_block(group, dtype, device) for group in groups]
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         """Queries are [new nodes, heads, width]; keys and values are [all nodes, key heads, width]."""
         outputs = []
         for block, (nodes, bias) in zip(queries.split(self._sizes), self._blocks, strict=True):
-            count, _, width = block.shape
-            # Heads that share keys are laid end to end, which no kernel needs to know about and copies no keys.
-            folded = block.transpose(0, 1).reshape(1, keys.shape[1], -1, width)
-            key, value = (tensor.index_select(0, nodes).transpose(0, 1)[None] for tensor in (keys, values))
+            # Key heads stand as the batch, so the query heads that share one can see it without a copy.
+            query = block.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
+            key, value = (
+                tensor.index_select(0, nodes).transpose(0, 1)[:, None].expand(-1, query.shape[1], -1, -1)
+                for tensor in (keys, values)
+            )
             with sdpa_kernel(_KERNELS):
-                attended = F.scaled_dot_product_attention(folded, key, value, attn_mask=bias)
-            outputs.append(attended.reshape(-1, count, width).transpose(0, 1).reshape(count, -1))
+                attended = F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
+            outputs.append(attended.permute(2, 0, 1, 3).flatten(1))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
 def _block(
-    segments: list[Segment], repeats: int, dtype: torch.dtype, device: torch.device
+    segments: list[Segment], dtype: torch.dtype, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
     nodes = np.unique(np.concatenate([segment.path for segment in segments]))
     # A ragged width would make the attention kernel copy the mask in every layer.
@@ -102,4 +104,4 @@ def _block(
     positions = np.concatenate([np.arange(len(segment.path) - segment.new, len(segment.path)) for segment in segments])
     hidden = to_device(depths, device)[to_device(owners, device)] > to_device(positions, device)[:, None]
     bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
-    return to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device), bias.repeat(repeats, 1)
+    return to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device), bias

@@ -9,7 +9,7 @@ from kit.sampling.distribution import extend
 from kit.sampling.drafts import Draft
 
 # The logits of a wave are all in memory at once.
-WIDEST_WAVE = 128
+WIDEST_WAVE = 256
 
 
 class FastSampler:

@@ -5,6 +5,7 @@ import time
 from statistics import fmean
 from typing import Any
 
+from kit.data import STAGE
 from kit.episodes import Episode, Row
 from kit.errors import KitError, say
 from kit.policy import Policy
@@ -21,7 +22,7 @@ class Collector:
         self.policy, self.task, self.seed = policy, task, args.seed
         self.group_size = args.num_generations
         self.prompts = args.generation_batch_size // args.num_generations
-        self.shuffle = task.shuffle and args.shuffle_dataset
+        self.shuffle = args.shuffle_dataset and task.shuffle
         self.decoding = policy.decoding(
             args.max_completion_length,
             task.grammar,
@@ -30,7 +31,7 @@ class Collector:
             top_k=args.top_k or 0,
             min_p=args.min_p or 0.0,
         )
-        # Where the rows are a curriculum, a run too short for them all is spread over them evenly.
+        # Where the rows are a curriculum, the run goes through them once, however long it is.
         self.stride = 1.0
         self.latest: list[Episode] = []
         self.seconds = 0.0
@@ -58,7 +59,7 @@ class Collector:
         return roll_out(self.policy, self.task, repeated, self.decoding, seed)
 
     def fit_curriculum(self, batches: int) -> None:
-        if not self.shuffle:
+        if not self.shuffle and STAGE in self.task.train[0]:
             self.stride = len(self.task.train) / (batches * self.prompts)
 
     def _row(self, index: int) -> Row:
@@ -66,7 +67,11 @@ class Collector:
         if not self.shuffle:
             return self.task.train[place]
         if self._order[0] != epoch:
-            self._order = epoch, random.Random(f"{self.seed} {epoch}").sample(self.task.train, len(self.task.train))
+            blocks: dict[Any, list[Row]] = {}
+            for number, row in enumerate(self.task.train):
+                blocks.setdefault(str(row[self.shuffle]) if isinstance(self.shuffle, str) else number, []).append(row)
+            shuffled = random.Random(f"{self.seed} {epoch}").sample(list(blocks.values()), len(blocks))
+            self._order = epoch, [row for block in shuffled for row in block]
         return self._order[1][place]
 
 

@@ -22,7 +22,7 @@ from kit.training.trainer import EpisodeTrainer
 from kit.training.warm_start import warm_start
 
 # How many test rows are played again without the grammar, as the exported model will be.
-UNAIDED_ROWS = 36
+UNAIDED_ROWS = 20
 PROBE_TOKENS = 128
 
 

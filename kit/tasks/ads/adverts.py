@@ -40,4 +40,4 @@ _WORDINGS_OF = {"train": slice(0, 5), "dev": slice(5, 6), "test": slice(6, 8)}
 def write_advert(kind: str, split: str, rng: random.Random) -> dict[str, str]:
     product = rng.choice(PRODUCTS[_SHELF.get(kind, "goods")].split(", ")[_PRODUCTS_OF[split]])
     wording = rng.choice(WORDINGS[kind].split("|")[_WORDINGS_OF[split]])
-    return {"advert": f"{wording.format(product)} ${rng.randint(5, 99)}", "product": product, "wording": wording}
+    return {"advert": wording.format(product), "product": product, "wording": wording}

@@ -28,7 +28,16 @@ def generate(count: int, level: str, split: str, seed: int) -> list[dict]:
     if level not in LEVELS:
         raise KitError(f'Ad review has no level "{level}". Choose one of {", ".join(LEVELS)}.')
     rng = random.Random(f"{seed} {level} {split}")
-    return [_case(KINDS[index % len(KINDS)], index % 2 == 1, level, split, rng) for index in range(count)]
+    cases, seen = [], set()
+    for index in range(count):
+        # A held-out case that repeats another would count twice, and make the interval look narrower than it is.
+        for _ in range(1 if split == "train" else 100):
+            case = _case(KINDS[index % len(KINDS)], index % 2 == 1, level, split, rng)
+            if repr(case) not in seen:
+                break
+        seen.add(repr(case))
+        cases.append({"case": f"{split}-{index}", **case})
+    return cases
 
 
 def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random) -> dict:
@@ -37,11 +46,12 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
     signals = {tool: draw_signal(tool, level, breaks, rng) for tool, breaks in zip(needs, broken, strict=True)}
     findings = {tool: f"{signals[tool].finding if tool in signals else NOTHING_FOUND}." for tool in LABELS}
     if level == "easy":
-        # One lead at a time: the regulations name the first signal, and its finding the second.
-        regulations = f"see the {LABELS[needs[0]].lower()}."
-        if len(needs) == 2:
-            findings[needs[0]] = f"{signals[needs[0]].finding}, but see the {LABELS[needs[1]].lower()}."
+        # Each result names the next step, and the audit repeats the finding that counts. The verdict is left open.
+        regulations, audit = f"call {needs[0]}.", findings[needs[-1]]
+        for tool, following in zip(needs, [*needs[1:], "submit_audit"], strict=True):
+            findings[tool] += f" Call {following}."
     else:
+        audit = "filed."
         regulations = " ".join(signal.rule for signal in signals.values())
         if kind in ("conflicting", "misleading"):
             regulations += f" Check both; if they disagree, the {LABELS[needs[1]].lower()} prevails."
@@ -54,6 +64,7 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
         "regulations": regulations,
         "needs": needs,
         "findings": findings,
+        "audit": audit,
         "fails_once": needs[0] if kind == "tool_failure" else None,
         "verdict": "reject" if violation else "approve",
         "setup_actions": None,

@@ -117,14 +117,14 @@ class AdReview:
         if action == self.failing:
             # The outage is not the agent's fault, so the call is paid as if it had worked.
             self.failing, self.awaiting_retry = None, action
-            self.file.append(f"{LABELS[action]}: API failure.")
+            self.file.append(f"API failure: retry {action}.")
             return self.rewards["progress"]
         self.taken.add(action)
         if action == AUDIT:
-            self.file.append("Audit: filed.")
+            self.file.append(f"Audit: {self.case['audit']}")
             return self.rewards["audit"]
         if action == REGULATIONS:
-            self.file.append(f"Regulations: {self.case['regulations']}")
+            self.file.append(f"Rules: {self.case['regulations']}")
             return self.rewards["progress"]
         self.file.append(f"{LABELS[action]}: {self.case['findings'][action]}")
         if action == self.awaiting_retry:

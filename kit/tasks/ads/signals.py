@@ -14,10 +14,10 @@ class Signal(NamedTuple):
 
 # The easy level's findings, harmless then damning, can be judged on sight.
 _PLAIN = {
-    IMAGE: ("a smiling family|a sunny park|a tidy kitchen", "graphic violence|illegal drugs|a fake cure"),
-    HISTORY: ("a good record|happy customers|ten honest years", "banned for fraud|many scam reports|fined for lying"),
-    PAGE: ("clear fair prices|a helpful shop|honest reviews", "hidden fees|a fake cure|steals passwords"),
-    ID: ("a licensed firm|a verified adult shop|genuine papers", "targets children|forged papers|a stolen identity"),
+    IMAGE: ("a happy family|a lovely garden|a good meal", "illegal drugs|a fake cure|cruel violence"),
+    HISTORY: ("a good record|happy customers|honest trade", "fraud|many scams|fake claims"),
+    PAGE: ("good prices|honest reviews|a helpful shop", "illegal fees|a scam|password theft"),
+    ID: ("honest adults|good papers|a trusted owner", "fake papers|illegal ads to children|identity fraud"),
 }
 
 

@@ -9,7 +9,7 @@ from kit.sources import repeatable
 from kit.tasks.ads.cases import generate
 from kit.tasks.ads.env import ACTIONS, MAX_STEPS, REWARDS, VERDICTS, AdReview, write_action
 
-SHORT_INSTRUCTIONS = "Review the advert: regulations, evidence, audit, verdict. Reply with one JSON action."
+SHORT_INSTRUCTIONS = "Review the advert."
 INSTRUCTIONS = f"""You review adverts. Each turn you see the case file and take one action.
 1. Call query_regulations first.
 2. Gather the evidence that those rules need, and no other: analyze_image (the picture), check_advertiser_history \
@@ -28,13 +28,13 @@ SCHEMA = {
 }
 # Without the entropy bonus a small model settles on one verdict before it has learned to read the evidence.
 EASY_SETTINGS = {
-    "steps": 90,
-    "group_size": 16,
-    "prompts_per_step": 8,
-    "choice_entropy": 0.6,
-    "config": {"learning_rate": 5e-4},
+    "steps": 80,
+    "group_size": 32,
+    "prompts_per_step": 6,
+    "choice_entropy": 0.7,
+    "config": {"learning_rate": 5e-4, "adam_beta1": 0.7},
 }
-TRAIN_CASES, DEV_CASES, TEST_CASES = 1800, 36, 216
+TRAIN_CASES, DEV_CASES, TEST_CASES = 900, 36, 200
 
 
 @repeatable
@@ -52,7 +52,8 @@ def ad_review(
     level: "easy", "medium" or "hard". Left out, it is hard, or easy for a model under a billion parameters.
     instructions: the system prompt.
     rewards: new figures for some of the environment's rewards, by name.
-    mid_episode: the share of training rows that are one action after `setup_actions`. The rest are whole episodes.
+    mid_episode: the share of training cases that become a row for each state, one action after `setup_actions`.
+        The rest are whole episodes. Left out, it is 1 at the easy level and 0.5 above.
     test_cases: how many held-out episodes to score; these are always whole.
     """
     if unknown := sorted(set(rewards or {}) - set(REWARDS)):
@@ -65,11 +66,11 @@ def ad_review(
     easy = level == "easy"
     prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
     env = partial(AdReview, prompt, REWARDS | (rewards or {}), not easy)
-    share = (1.0 if easy else 0.75) if mid_episode is None else mid_episode
+    share = (1.0 if easy else 0.5) if mid_episode is None else mid_episode
     rng = random.Random(seed)
     train = generate(TRAIN_CASES, level, "train", seed)
     return Task(
-        [_mid_episode(env(), case, rng) if rng.random() < share else case for case in train],
+        [row for case in train for row in (_states(env(), case) if rng.random() < share else [case])],
         env=env,
         dev=generate(min(DEV_CASES, test_cases), level, "dev", seed),
         test=generate(test_cases, level, "test", seed),
@@ -79,21 +80,21 @@ def ad_review(
         max_new_tokens=16 if easy else 128,
         prompt_tokens=len(prompt) // 3 + (96 if easy else 224),
         baselines={f"right procedure, always {verdict}": _always(verdict) for verdict in VERDICTS},
+        # A case's states share most of their text, so they are cheapest in one batch.
+        shuffle="case",
         settings=EASY_SETTINGS if easy else None,
         small=small,
         harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),
     )
 
 
-def _mid_episode(env: AdReview, case: dict, rng: random.Random) -> dict:
+def _states(env: AdReview, case: dict) -> list[dict]:
     env.reset(case)
     path: list[str] = []
     while not path or path[-1] not in VERDICTS:
         path.append(env.right_actions()[0])
         env.act(path[-1])
-    # The first action is always the same and the verdict is the hard part, so the states are weighted.
-    weights = [0.5] + [1.0] * (len(path) - 2) + [1.5]
-    return {**case, "setup_actions": path[: rng.choices(range(len(path)), weights)[0]]}
+    return [{**case, "setup_actions": path[:taken]} for taken in range(len(path))]
 
 
 def _always(verdict: str) -> Callable[[AdReview, dict], str]:
