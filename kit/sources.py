@@ -40,6 +40,8 @@ def find_task(name: str, arguments: dict[str, Any] | None = None) -> Task:
         return _call(getattr(tasks, name.replace("-", "_")), name, arguments)
     path = Path(file).resolve()
     found = getattr(_run_file(path), attribute, None)
+    if arguments and isinstance(found, Task):
+        raise KitError(f"{name} is a finished task, and takes no {', '.join(arguments)}. Name a function that does.")
     task = _call(found, name, arguments) if callable(found) else found
     if not isinstance(task, Task):
         raise KitError(f'{file} has no task "{attribute}". Define it as a kit.Task, or a function that returns one.')

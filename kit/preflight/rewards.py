@@ -20,9 +20,11 @@ Plays = list[Episode]
 
 
 def check_rewards(task: Task) -> Iterator[Finding]:
-    rows = random.Random(0).sample(task.train, min(ROWS_TRIED, len(task.train)))
+    # An environment's training rows may be fragments of episodes. Its dev rows are what the result is judged on.
+    pool = task.dev if task.scorer is None and task.dev else task.train
+    rows = random.Random(0).sample(pool, min(ROWS_TRIED, len(pool)))
     if task.scorer is None:
-        return _check_environment(task, rows[: ROWS_TRIED // 3])
+        return _check_environment(task, rows[: ROWS_TRIED // 2])
     answered = [row for row in rows if task.gold_reply(row) is not None]
     if not answered:
         return iter([Finding("ok", "gold", 'not tried, as the rows have no "answer" column')])

@@ -112,6 +112,9 @@ class Run:
         """Merge the adapter into the 16-bit base, check the result, and return the merged model's folder."""
         info = self._trained()
         out = Path(folder).expanduser().resolve() if folder else self.path / "merged"
+        # Saving an adapter removes this folder, so one that is there is current.
+        if not folder and out.exists():
+            return out
         if "unsloth" in sys.modules:
             # The check needs plain transformers, and Unsloth has rewritten it in this process.
             command = [sys.executable, "-m", "kit", "export", str(self.path), "--merged", str(out)]
@@ -142,7 +145,7 @@ class Run:
         from kit.export.gguf import to_gguf
 
         out = Path(file) if file else self.path / f"model-{quantization}.gguf"
-        return to_gguf(self._merged(), out, quantization=quantization)
+        return to_gguf(self.merge(), out, quantization=quantization)
 
     def push(self, repo: str, *, what: str = "merged", private: bool = True) -> str:
         """Upload the "merged" model, the "adapter" or "both", with a model card. Returns the repo's address."""
@@ -153,7 +156,7 @@ class Run:
             raise KitError(f'what must be "merged", "adapter" or "both", not {what!r}.')
         info = self._trained()
         repo = hub.check_access(repo, private=private)
-        folders = {"": self.adapter if what == "adapter" else self._merged()}
+        folders = {"": self.adapter if what == "adapter" else self.merge()}
         if what == "both":
             folders["adapter"] = self.adapter
         curve = self.path / "rewards.png"
@@ -162,10 +165,6 @@ class Run:
         url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
         say(f"Pushed to {url}")
         return url
-
-    def _merged(self) -> Path:
-        # Saving an adapter removes this folder, so one that is there is current.
-        return self.path / "merged" if (self.path / "merged").exists() else self.merge()
 
     def _trained(self) -> dict[str, Any]:
         info = self._folder.info()

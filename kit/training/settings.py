@@ -23,6 +23,7 @@ TRAINING_OPTIONS = {
     "choice_entropy": float,
     "format_weight": float,
 }
+COMMON_TRL_OPTIONS = {"learning_rate", "beta", "temperature", "num_generations", "max_completion_length", "max_steps"}
 # The choices that change what is learned, which a run keeps when it resumes on other hardware.
 KEPT_ON_RESUME = ("load_in_4bit", "lora_rank", "group_size", "prompts_per_step")
 
@@ -60,18 +61,22 @@ class Request:
     options: dict[str, Any]
     # Given with a plan, which may be for a smaller card than this one.
     hardware: Hardware | None
+    # A whole GRPOConfig takes nothing from the task's own config.
+    whole_config: bool
 
     @classmethod
     def of(cls, task: Task, model: str | Path | Plan | None, config: Any, options: dict[str, Any]) -> "Request":
         if not isinstance(task, Task):
             raise KitError(f"The task is a {type(task).__name__}. Build one with kit.Task(...) or kit.tasks.")
+        if misplaced := options.keys() & COMMON_TRL_OPTIONS:
+            name = misplaced.pop()
+            raise KitError(f'{name} is an option of TRL. Pass config={{"{name}": ...}}, or --set config.{name}=...')
         options = check_options(options, TRAINING_OPTIONS | OVERRIDES, "kit.train")
         hardware = None
         if isinstance(model, Plan):
             options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
-        config = as_options(config)
-        config.pop("output_dir", None)
-        return cls(task, str(model) if model else None, config, options, hardware)
+        given = {name: value for name, value in as_options(config).items() if name != "output_dir"}
+        return cls(task, str(model) if model else None, given, options, hardware, hasattr(config, "num_generations"))
 
     def settle(self, earlier_plan: dict[str, Any] | None = None) -> Settings:
         hardware = Hardware("CPU") if self.config.get("use_cpu") else self.hardware or detect()
@@ -85,7 +90,7 @@ class Request:
         model = model or plan(None, hardware, task, **overrides).model
         task = task_for(task, read_shape(model))
         own = check_options(task.settings, TRAINING_OPTIONS | OVERRIDES | {"config": dict}, "The task's settings")
-        config = own.get("config", {}) | self.config
+        config = self.config if self.whole_config else own.get("config", {}) | self.config
         if isinstance(config.get("max_completion_length"), int):
             task = copy.copy(task)
             task.max_new_tokens = config["max_completion_length"]

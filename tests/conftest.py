@@ -1,0 +1,27 @@
+import functools
+import os
+
+import pytest
+
+from tests.tiny import tiny_model
+
+os.environ.pop("HF_REPO", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def model_of(tmp_path_factory):
+    """The folder of a tiny random model of some family."""
+    return functools.cache(lambda family: tiny_model(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def tiny(model_of):
+    return model_of("llama")

@@ -1,0 +1,167 @@
+import json
+import random
+import time
+
+import pytest
+import torch
+
+import kit
+from kit.data import STAGE
+from kit.training import warm_start
+from kit.training.symptoms import symptoms
+from tests.tiny import adapter_of, echo_task, letter_task, right_letter
+
+LEARN = {"steps": 40, "choice_entropy": 0.3, "prompts_per_step": 8, "config": {"learning_rate": 5e-3}}
+
+
+def test_it_learns_and_then_needs_no_grammar(tiny, tmp_path):
+    run = kit.train(letter_task(300, test=100), tiny, output_dir=tmp_path, **LEARN)
+    result = run.summary()["held_out"]
+    assert result["trained"] >= 0.95
+    assert result["base"] <= 0.7
+    assert result["constant"] <= 0.6
+    assert result["gain_ci"][0] > 0.15
+    assert result["without_grammar"]["trained"] >= 0.9
+    assert [row["step"] for row in run.metrics] == list(range(1, 41))
+    assert max(row["sampler_gap"] for row in run.metrics) < 1e-3
+    again = kit.Run.open(tmp_path).evaluate(samples=4, by="answer")
+    assert again["held_out"]["trained"] == result["trained"]
+    assert again["pass_at"]["trained"]["1"] > again["pass_at"]["base"]["1"]
+    assert sum(own["n"] for own in again["slices"].values()) == 100
+    assert "after (succeeds)" in run.side_by_side()
+
+
+def test_with_the_rewards_shuffled_it_learns_nothing(tiny, tmp_path):
+    def shuffled(completions, answer):
+        values = list(map(right_letter, completions, answer))
+        return random.Random(str(completions)).sample(values, len(values))
+
+    task = letter_task(300, test=100, rewards=[shuffled], success=right_letter, dev=0)
+    assert kit.train(task, tiny, output_dir=tmp_path, check=False, **LEARN).summary()["held_out"]["trained"] < 0.8
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gpt2", "gemma2"])
+def test_any_architecture_trains_on_conversations(model_of, tmp_path, family):
+    run = kit.train(echo_task(), model_of(family), output_dir=tmp_path, steps=2, config={"beta": 0.1, "warmup_steps": 0})
+    assert all(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
+    assert max(row["sampler_gap"] for row in run.metrics) < 1e-3
+    assert run.metrics[0]["kl"] == pytest.approx(0, abs=1e-6)
+    assert run.metrics[1]["kl"] > 0
+
+
+def test_a_warm_start_teaches_the_format_and_not_the_answer(tiny, tmp_path, monkeypatch):
+    monkeypatch.setitem(warm_start.LEARNING_RATES, "small", 1e-2)
+    run = kit.train(letter_task(200, grammar=None, test=60), tiny, output_dir=tmp_path, steps=1, warm_start=60)
+    result = run.summary()["held_out"]
+    replies = {json.loads(line)["turns"][0]["reply"] for line in (tmp_path / "evals/warm.jsonl").open()}
+    assert replies <= {"yes", "no"}
+    assert result["base"] == 0
+    assert 0.2 < result["warm"] < 0.8
+    assert result["gain_ci"][0] < result["trained"] - result["warm"] < result["gain_ci"][1]
+
+
+def test_a_whole_grpo_config_is_taken_as_it_is(tiny, tmp_path):
+    from trl import GRPOConfig
+
+    sizes = {"num_generations": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 3}
+    config = GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, max_steps=2, max_completion_length=3, **sizes)
+    before, batches = config.to_dict(), []
+
+    def length(completion_ids):
+        batches.append(list(map(len, completion_ids)))
+        return [float(sum(ids) % 7) for ids in completion_ids]
+
+    task = letter_task(rewards=[length], grammar=None, test=0, dev=0, settings={"config": {"beta": 0.5}})
+    run = kit.train(task, tiny, config=config, check=False)
+    assert run.path == tmp_path
+    assert [len(batch) for batch in batches] == [6, 6]
+    assert max(map(max, batches)) == 3
+    assert run.metrics[0]["learning_rate"] == config.learning_rate
+    assert "kl" not in run.metrics[0]
+    assert config.to_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"config": {"use_vllm": True}}, 'cannot honour the config\'s "use_vllm"'),
+        ({"config": {"repetition_penalty": 1.2}}, '"repetition_penalty"'),
+        ({"config": {"reward_weights": [2.0]}}, '"reward_weights"'),
+        ({"config": {"learning_rat": 1}}, 'Did you mean "learning_rate"'),
+        ({"config": {"loss_type": "ppo"}}, "loss_type"),
+        ({"config": {"temperature": 0}}, "temperature"),
+        ({"config": {"num_generations": 1}}, "2 or more"),
+        ({"lora_rnk": 8}, 'Did you mean "lora_rank"'),
+        ({"learning_rate": 1e-4}, 'config={"learning_rate"'),
+        ({"steps": 0}, "steps must be a whole number, above zero"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(tiny, tmp_path, options, cause):
+    with pytest.raises(kit.KitError, match=cause):
+        kit.train(letter_task(), tiny, output_dir=tmp_path, **options)
+
+
+def test_a_curriculum_is_taken_in_order_to_its_end(tiny, tmp_path):
+    rows = kit.load_rows([{"prompt": f"q{n}", "level": n % 3} for n in range(300)], curriculum="level")
+    stages = []
+
+    def reward(completions, **columns):
+        stages.extend(columns[STAGE])
+        return [len(text) for text in completions]
+
+    task = kit.Task(rows, reward, test=0, dev=0, max_new_tokens=3)
+    kit.train(task, tiny, output_dir=tmp_path, steps=3, check=False)
+    assert stages == sorted(stages)
+    assert len(set(stages)) == 3
+
+
+def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch):
+    score, seen = kit.evaluation.score, []
+
+    def dev_peaks_early(policy, task, rows, label, **options):
+        records = score(policy, task, rows, label, **options)
+        if label != "Dev":
+            return records
+        seen.append(policy.weights())
+        return [record | {"success": len(seen) == 2} for record in records]
+
+    monkeypatch.setattr(kit.evaluation, "score", dev_peaks_early)
+    run = kit.train(letter_task(), tiny, output_dir=tmp_path, steps=6, config={"eval_steps": 2})
+    assert (len(seen), run.summary()["adapter_step"], run.summary()["steps"]) == (3, 4, 6)
+    torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in seen[1].items()})
+
+
+def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path):
+    def slow(completions, answer):
+        time.sleep(0.2)
+        return list(map(right_letter, completions, answer))
+
+    kit.train(letter_task(), tiny, output_dir=tmp_path / "imports", steps=1)
+    started = time.perf_counter()
+    run = kit.train(letter_task(rewards=[slow], baselines={}), tiny, output_dir=tmp_path / "run", minutes=0.25, check=False)
+    assert 5 < time.perf_counter() - started < 20
+    assert 3 < run.summary()["steps"] <= json.loads((run.path / "run.json").read_text())["total_steps"]
+    with pytest.raises(kit.KitError, match="leave no time to train"):
+        kit.train(letter_task(), tiny, output_dir=tmp_path / "short", minutes=0.0001)
+
+
+HEALTHY = {"reward": 0.3, "success": 0.3, "frac_reward_zero_std": 0.2, "distinct_replies": 9, "length": 50, "cut_off": 0}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ({"reward": 0.8, "success": 0.8}, set()),
+        ({"frac_reward_zero_std": 1.0}, {"no spread"}),
+        ({"distinct_replies": 1}, {"collapse"}),
+        ({"length": 200, "cut_off": 0.6}, {"runaway length"}),
+        ({"reward": 0.9, "rewards/tags": 0.6}, {"reward without success"}),
+    ],
+)
+def test_each_symptom_raises_its_own_warning(later, expected):
+    assert set(symptoms([HEALTHY] * 20 + [HEALTHY | later] * 10)) == expected
+
+
+def test_a_warning_is_given_once_during_training(tiny, tmp_path, capsys):
+    kit.train(letter_task(rewards=lambda completion: 0.0), tiny, output_dir=tmp_path, steps=12, check=False)
+    assert capsys.readouterr().err.count("Nearly every group scores alike") == 1

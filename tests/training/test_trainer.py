@@ -1,0 +1,134 @@
+"""The kit's trainer beside stock TRL's. These fail when the private methods that it relies on change."""
+
+import inspect
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+
+from kit.episodes import Episode, Turn
+from kit.sampling.rollouts import roll_out
+from kit.training.advantages import advantages
+from kit.training.config import build_config
+from kit.training.stock import GRPOTrainer
+from kit.training.trainer import EpisodeTrainer
+from tests.tiny import echo_task, letter_task, tiny_policy
+
+BATCH = {"num_generations": 4, "per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+STEPS = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.05, "warmup_steps": 0, "logging_steps": 1}
+
+
+class Record(TrainerCallback):
+    def __init__(self, policy):
+        self.policy, self.losses, self.gradients = policy, [], []
+
+    def on_pre_optimizer_step(self, *_, **__):
+        self.gradients.append(torch.cat([weight.grad.flatten() for weight in self.policy.trainable.values()]))
+
+    def on_log(self, *_, logs, **__):
+        self.losses += [logs["loss"]] if "loss" in logs else []
+
+
+def args_for(policy, tmp_path, options):
+    return build_config(BATCH | STEPS | {"save_strategy": "no"} | options, policy.plan, 12, tmp_path)
+
+
+def conversations(policy):
+    """Two groups of two-turn episodes, of unequal lengths."""
+    task = echo_task()
+    rows = [row for row in task.train if row["turns"] == 2][:2]
+    episodes = roll_out(policy, task, [row for row in rows for _ in range(4)], policy.decoding(6), "seed")
+    for index, episode in enumerate(episodes):
+        last = episode.turns[-1]
+        last.tokens, last.logprobs, last.masks = (own[: 2 + index % 4] for own in (last.tokens, last.logprobs, last.masks))
+    return episodes
+
+
+def stock_trl(policy, episodes, args):
+    def rollout(prompts, trainer):
+        starts = [episode.turns[0].context for episode in episodes]
+        replies, masks = [], []
+        for episode in episodes:
+            first, last = episode.turns
+            replies.append((last.context + last.tokens)[len(first.context) :])
+            between = len(replies[-1]) - len(first.tokens) - len(last.tokens)
+            masks.append([1] * len(first.tokens) + [0] * between + [1] * len(last.tokens))
+        return {"prompt_ids": starts, "completion_ids": replies, "logprobs": None, "env_mask": masks}
+
+    record = Record(policy)
+    args.gradient_checkpointing = False
+    GRPOTrainer(
+        model=policy.model,
+        processing_class=policy.tokenizer,
+        args=args,
+        reward_funcs=lambda **_: [episode.reward for episode in episodes],
+        train_dataset=Dataset.from_dict({"prompt": ["a", "b"]}),
+        rollout_func=rollout,
+        callbacks=[record],
+    ).train()
+    return record
+
+
+@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"loss_type": name} for name in ("dapo", "grpo", "dr_grpo", "bnpo", "sapo", "vespo")),
+        {"loss_type": "cispo", "temperature": 0.7, "scale_rewards": "batch"},
+        {"scale_rewards": "none", "entropy_coef": 0.1, "top_entropy_quantile": 0.5},
+        {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4},
+        {"num_iterations": 3, "max_steps": 3, "beta": 0.3, "epsilon": 0.02},
+        {"num_iterations": 2, "max_steps": 2, "loss_type": "grpo", "importance_sampling_level": "sequence"},
+    ],
+    ids=str,
+)
+def test_loss_and_gradient_equal_stock_trls_on_the_same_batch(tiny, tmp_path, options):
+    policy = tiny_policy(tiny, pack_tokens=100)
+    episodes, ours = conversations(policy), Record(policy)
+    EpisodeTrainer(policy, args_for(policy, tmp_path, options), lambda _: episodes, policy.weights(), callbacks=[ours]).train()
+    theirs = stock_trl(tiny_policy(tiny), episodes, args_for(policy, tmp_path, options))
+    assert len(ours.losses) == options.get("max_steps", 1)
+    assert ours.losses == pytest.approx(theirs.losses, abs=2e-4)
+    for mine, stock in zip(ours.gradients, theirs.gradients, strict=True):
+        assert stock.norm() > 0
+        assert (mine - stock).norm() / stock.norm() < 1e-3
+
+
+def test_trls_private_methods_are_as_the_trainer_expects():
+    assert list(inspect.signature(GRPOTrainer.training_step).parameters) == ["self", "model", "inputs", "num_items_in_batch"]
+    loss = inspect.getsource(GRPOTrainer._compute_loss)
+    assert "per_token_logps, entropies, aux_loss = self._get_per_token_logps_and_entropies(" in loss
+    assert all(name in loss for name in ("_entropy_bonus_enabled", "_last_world_entropy", "_metrics"))
+
+
+def test_a_lost_episode_is_no_part_of_its_group():
+    episodes = [Episode({}, [Turn("", "", reward=reward)]) for reward in (1.0, 3.0, -50.0, 2.0, 2.0, 2.0)]
+    episodes[2].lost = "outage"
+    assert advantages(episodes, 3, "none") == [-1, 1, 0, 0, 0, 0]
+
+
+def tied_episodes(policy):
+    task = letter_task(rewards=lambda completion: 0.0)
+    return roll_out(policy, task, task.train[:1] * 8, policy.decoding(30, ["Say: yes", "Say: no"]), "seed")
+
+
+@pytest.mark.parametrize(("term", "column"), [("choice_entropy", "entropies"), ("format_weight", "straying")])
+def test_the_kits_own_terms_pull_the_right_way(tiny, tmp_path, term, column):
+    policy = tiny_policy(tiny)
+    episodes = tied_episodes(policy)
+
+    def total():
+        return getattr(policy.learner.score(episodes, [[True] * 30] * 8), column).sum().item()
+
+    before = total()
+    EpisodeTrainer(policy, args_for(policy, tmp_path, {"learning_rate": 0.01}), lambda _: episodes, **{term: 1.0}).train()
+    assert total() > before if term == "choice_entropy" else total() < before
+
+
+def test_groups_with_no_spread_cost_no_forward_pass(tiny, tmp_path, monkeypatch):
+    policy = tiny_policy(tiny)
+    episodes, record = tied_episodes(policy), Record(policy)
+    monkeypatch.setattr(policy.learner, "forward", None)
+    EpisodeTrainer(policy, args_for(policy, tmp_path, {}), lambda _: episodes, callbacks=[record]).train()
+    assert not record.gradients[0].any()
