@@ -49,7 +49,7 @@ class Kit:
             dev=0,
             max_turns=work.turns,
             max_new_tokens=work.reply,
-            prompt_tokens=work.prompt + (work.turns - 1) * (work.reply + work.observation),
+            prompt_tokens=work.prompt,
         )
         sizes = {"lora_rank": RANK, "group_size": GROUP, "prompts_per_step": PROMPTS}
         plan = kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)

@@ -11,7 +11,7 @@ from kit.options import check_options
 from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape, read_shape
 from kit.task import Task
 
-SMALL_MODEL = 1e9
+SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
 FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 # Logits are made for this many tokens at a time.
 LOGIT_ROWS = 256
@@ -122,7 +122,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     prompt, reply = 512, 256
     if task is not None:
         task = task_for(task, shape)
-        prompt, reply = task.prompt_tokens, task.max_new_tokens
+        prompt, reply = task.prompt_tokens, task.episode_tokens
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
@@ -151,8 +151,11 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         sizes = [overrides["batch_size"]]
     whole_step = tokens(group * prompts)
     # Many-turn episodes, and evaluation above all, reuse more prefixes than one turn of one step holds.
-    ample = max(2 * whole_step, AMPLE_CACHE_BYTES // (4 * shape.cache_values())) if turns > 1 else whole_step
-    lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in (True, False)]
+    ample = max(whole_step, AMPLE_CACHE_BYTES // (4 * shape.cache_values())) if turns > 1 else whole_step
+    # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
+    spare_the_memory = hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * ample * shape.cache_values() > GIB / 2
+    keeps = (False,) if spare_the_memory else (True, False)
+    lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in keeps]
     lean += [(size, True, False, whole_step) for size in sizes]
     lean += [(sizes[-1], True, False, tokens(episodes)) for episodes in (group, 1)]
     options = []
@@ -227,14 +230,14 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
             "smaller groups too often score alike, and a group shares its prompt",
         ),
         "batch_size": (
-            f"batches of {chosen.batch_size}, accumulated {chosen.accumulation} times",
+            f"batch size {chosen.batch_size}, accumulation {chosen.accumulation}",
             f"about {chosen.pack_tokens} tokens each, the most that fits and is worth packing",
         ),
     }
     if chosen.gradient_checkpointing:
         reasons["gradient_checkpointing"] = ("gradient checkpointing", "one episode's activations would not fit")
     if not chosen.keep_cache:
-        reasons["keep_cache"] = ("the sampler's cache is freed for each update", "both would not fit")
+        reasons["keep_cache"] = ("the sampler's cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:
         reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
     return tuple(f"{what}: {'as you asked' if name in overrides else why}" for name, (what, why) in reasons.items())

@@ -8,6 +8,7 @@ from typing import Any
 from kit.data import STAGE, split_rows
 from kit.episodes import Env, Observation, Row, Step
 from kit.errors import EnvUnavailable, KitError
+from kit.options import check_options
 from kit.rewards.gold import gold_reply
 from kit.scoring import Scorer
 
@@ -19,6 +20,7 @@ FixedPolicy = Callable[[Any, Row], str]
 MOST_TEST_ROWS = 200
 MOST_DEV_ROWS = 64
 COMMON_ANSWERS_TRIED = 5
+OBSERVATION_TOKENS = 32
 
 
 class Task:
@@ -28,7 +30,8 @@ class Task:
     success: the true outcome, written like a reward. Without it, a reply succeeds when the first reward reaches 1.
     test, dev: held-out rows, or how many, or what share. Dev picks the best adapter; test is scored before and after.
     grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
-    prompt_tokens: the longest context to plan memory for. For prompts it is estimated from the rows.
+    prompt_tokens, episode_tokens: for planning memory, the length of the opening that a group shares, and of what
+        each episode adds to it. Left out, they are estimated from the rows, `max_turns` and `max_new_tokens`.
     baselines: fixed policies by name; the best is reported as `constant`. For prompts, the commonest answers.
     shuffle: False takes the rows in order, as a curriculum from `load_rows` is taken unasked.
         A column's name keeps together the rows that share its value.
@@ -51,6 +54,7 @@ class Task:
         max_turns: int | None = None,
         max_new_tokens: int = 256,
         prompt_tokens: int | None = None,
+        episode_tokens: int | None = None,
         baselines: Mapping[str, FixedPolicy] | None = None,
         shuffle: bool | str | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -63,6 +67,9 @@ class Task:
             raise KitError(f"Each episode needs its own environment: pass env={type(env).__name__}, not an instance.")
         if env is not None and success is not None:
             raise KitError("An environment gives its own outcome: drop success=, and return kit.Step(success=...).")
+        sizes = {"max_turns": max_turns, "max_new_tokens": max_new_tokens}
+        sizes |= {"prompt_tokens": prompt_tokens, "episode_tokens": episode_tokens}
+        check_options(sizes, dict.fromkeys(sizes, int), "A task")
         self.name = name
         self.scorer = None if rewards is None else Scorer(rewards)
         self.outcome = None if success is None else Scorer(success)
@@ -71,7 +78,8 @@ class Task:
         self.grammar = grammar
         self.max_turns = max_turns or (1 if env is None else 16)
         self.max_new_tokens = max_new_tokens
-        self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 1024)
+        self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 512)
+        self.episode_tokens = episode_tokens or max(max_new_tokens, min(4096, self._longest_conversation()))
         self.baselines = self._common_answers() if baselines is None else dict(baselines)
         self.shuffle = STAGE not in self.train[0] if shuffle is None else shuffle
         if isinstance(shuffle, str) and not all(shuffle in row for row in self.train):
@@ -110,6 +118,9 @@ class Task:
         answer = row["answer"]
         written = gold_reply(self.scorer.functions[self.scorer.names[0]], row)
         return written or (answer if isinstance(answer, str) else json.dumps(answer, default=str))
+
+    def _longest_conversation(self) -> int:
+        return self.max_turns * self.max_new_tokens + (self.max_turns - 1) * OBSERVATION_TOKENS
 
     def _common_answers(self) -> dict[str, FixedPolicy]:
         replies = Counter(filter(None, map(self.gold_reply, self.train[:2000])))

@@ -33,7 +33,9 @@ def tiny_model(folder, family="llama", **changes):
     tokenizer = tiny_tokenizer()
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 2048}
     if family != "gpt2":
-        sizes |= {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16, "sliding_window": None}
+        sizes |= {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+    if family == "mistral":
+        sizes["sliding_window"] = None
     # Weights this large make attention sharp, so that a wrong mask or position shows.
     ids = {"vocab_size": 328, "eos_token_id": tokenizer.eos_token_id, "bos_token_id": None, "pad_token_id": None}
     config = AutoConfig.for_model(family, **sizes | ids | {"initializer_range": 0.1} | changes)

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 
 from kit.errors import KitError, say
 from kit.export.base import COMPANIONS, INDEX, SINGLE, StoredTensor, find_base, stored_tensors
+from kit.export.rounding import round_in_forward, rounded
 from kit.export.staging import staging
 from kit.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter, stream
 
@@ -19,6 +20,7 @@ RECORD = "merge.json"
 SHARD_BYTES = 10**9  # A shard is in memory until it is written.
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 TOLERANCE_IN_EPS = 8
+MOST_DRIFT = 0.2  # Nats a token. 16-bit arithmetic alone accounts for about a quarter of this.
 MAX_PROBE_TOKENS = 512  # Their logits are in memory together with the output layer.
 COMPARED_POSITIONS = 64
 DEFAULT_PROBE = "A train leaves at nine and covers 120 km in two hours. How fast does it go? It goes at 60 km an hour."
@@ -32,6 +34,7 @@ def merge(
     revision: str | None,
     probe: list[int] | None = None,
     trained_logprobs: list[float] | None = None,
+    trained_in_4bit: bool = False,
 ) -> dict[str, Any]:
     """Write base + adapter to `out` as a plain transformers model, and return how closely the two agree.
 
@@ -67,18 +70,27 @@ def merge(
         layers = attach(model, config, lora_tensors)
         if fused := [name for name in names if f"{name}.weight" not in keys]:
             raise KitError(f"{base} does not store {min(fused)} as a tensor of its own. {NOT_PLAIN}")
-        expected, _ = _predict(model, ids)
+        by_key = {keys[f"{name}.weight"]: layers[name] for name in names}
+        expected, logprobs = _predict(model, ids)
+        base_drift = _drift(logprobs, trained_logprobs)
+        keep_rounding = trained_in_4bit and base_drift is not None and base_drift > MOST_DRIFT
+        if keep_rounding:
+            say(
+                f"On the original 16-bit weights this adapter moves by {base_drift:.2f} nats a token, and would not "
+                "be the model that was trained. Merging it into the base's weights as 4-bit training rounded them."
+            )
+            round_in_forward(by_key, tensors)
+            expected, _ = _predict(model, ids)
 
         merged = scratch / "merged"
         merged.mkdir()
-        _write_weights(tensors, {keys[f"{name}.weight"]: layers[name] for name in names}, merged, dtype, stored_dtype)
+        _write_weights(tensors, by_key, merged, dtype, stored_dtype, keep_rounding)
         _write_companions(source, adapter, merged, dtype, tokenizer.eos_token_id)
 
         actual, logprobs = _predict(stream(merged, dtype, names, scratch / "reloaded"), ids)
         report = _compare(actual, expected, untrained, dtype)
-        report["logprob_drift"] = None
-        if trained_logprobs is not None:
-            report["logprob_drift"] = (logprobs - torch.tensor(trained_logprobs[: len(logprobs)])).abs().mean().item()
+        report |= {"logprob_drift": _drift(logprobs, trained_logprobs), "base_drift": base_drift}
+        report["kept_rounding"] = keep_rounding
         files = sorted(path.name for path in merged.iterdir())
         (merged / RECORD).write_text(json.dumps({**report, "files": files}, indent=2))
 
@@ -110,7 +122,7 @@ def _load_tokenizer(adapter: Path) -> Any:
 
 
 def _write_weights(
-    tensors: list[StoredTensor], layers: dict[str, Any], folder: Path, dtype: torch.dtype, stored_dtype: str
+    tensors: list[StoredTensor], layers: dict[str, Any], folder: Path, dtype: torch.dtype, stored_dtype: str, keep_rounding: bool
 ) -> None:
     shards: list[list[StoredTensor]] = [[]]
     for tensor in tensors:
@@ -123,7 +135,7 @@ def _write_weights(
         # A 16-bit base may keep a few sensitive tensors in float32. They stay so.
         written = dtype if tensor.dtype == stored_dtype else weight.dtype
         if tensor.key in layers:
-            weight = layers[tensor.key].get_delta_weight("default").add_(weight)
+            weight = layers[tensor.key].get_delta_weight("default").add_(rounded(weight) if keep_rounding else weight)
         return weight.to(written).contiguous()
 
     weight_map: dict[str, str] = {}
@@ -173,6 +185,10 @@ def _predict(model: Any, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]
     return last - last.mean(-1, keepdim=True), -torch.nn.functional.cross_entropy(
         logits[:-1], ids[1:], reduction="none"
     )
+
+
+def _drift(logprobs: torch.Tensor, trained: list[float] | None) -> float | None:
+    return None if trained is None else (logprobs - torch.tensor(trained[: len(logprobs)])).abs().mean().item()
 
 
 def _compare(

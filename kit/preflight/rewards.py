@@ -66,9 +66,14 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
     def play(replies: list[str], wrapping: str = "{}") -> Plays:
         return _graded(task, rows, [wrapping.format(reply) for reply in replies])
 
-    tried = {wrapping: play(answers, wrapping) for wrapping in (WRAPPINGS[:1] if knows_its_form else WRAPPINGS)}
-    wrapping = max(tried, key=lambda w: (_mean(tried[w], "success") or 0, _mean(tried[w]) or 0))
-    gold, wrong = tried[wrapping], play(others, wrapping)
+    def telling(wrapping: str) -> tuple[float, ...]:
+        """The reward's own wrapping is the one in which it tells right from wrong, whichever it prefers."""
+        right, wrong = (_mean(plays, "success") or 0 for plays in tried[wrapping])
+        return abs(right - wrong), right, _mean(tried[wrapping][0]) or 0
+
+    tried = {own: (play(answers, own), play(others, own)) for own in (WRAPPINGS[:1] if knows_its_form else WRAPPINGS)}
+    wrapping = max(tried, key=telling)
+    gold, wrong = tried[wrapping]
     rate = _mean(gold, "success")
     if rate is None:
         yield Finding("stop", "outage", f"{', '.join(task.scorer.names)} scored no reply. Check what it calls.")

@@ -1,5 +1,6 @@
 """Checks that need the model: one batch is played and differentiated, and the weights are left alone."""
 
+import math
 import random
 import time
 from collections import Counter
@@ -48,9 +49,9 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
     steps, plan = settings.most_steps(args), collector.policy.plan
-    duration = f"{settings.minutes:g} minutes" if settings.minutes or not steps else f"{steps * seconds / 60:.0f} minutes"
+    minutes = settings.minutes or math.ceil((steps or 0) * seconds / 60)
     memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
-    yield Finding("ok", "cost", f"about {memory:.1f} GiB, and at most {seconds:.1f} s a step: {duration} of training")
+    yield Finding("ok", "cost", f"about {memory:.1f} GiB, and {seconds:.1f} s a step in a first try: about {minutes:g} min of training")
 
 
 def time_a_step(collector: Collector, args: Any) -> float:
@@ -99,17 +100,18 @@ def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
     task, policy = collector.task, collector.policy
     if task.scorer is None:
         return
-    rows = sorted(task.train + task.test, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
+    every_row = task.train + task.dev + task.test
+    rows = sorted(every_row, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
     lengths = [len(policy.chat.context(row["prompt"])) for row in rows]
     room = policy.longest_context - collector.decoding.max_new_tokens
-    over, total = sum(length > room for length in lengths), len(task.train) + len(task.test)
+    over = sum(length > room for length in lengths)
     if not over:
         yield Finding("ok", "long prompts", f"the longest has {max(lengths)} tokens, and none is cut")
         return
     yield Finding(
         "stop" if over > len(rows) / 2 else "warning",
         "long prompts",
-        f'{over} of {total} in the column "prompt" pass {room} tokens, which is what the model leaves beside a reply. '
+        f'{over} of {len(every_row)} in the column "prompt" pass {room} tokens, which is what the model leaves beside a reply. '
         "They are left out, never cut. Shorten them, lower max_new_tokens, or choose a model with a longer context.",
     )
 

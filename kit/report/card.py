@@ -20,7 +20,7 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 ```"""
 
 
-def model_card(info: dict[str, Any], repo: str, what: str) -> str:
+def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[str, Any] | None) -> str:
     adapter, local = what == "adapter", Path(info["model"]).is_absolute()
     base = Path(info["model"]).name if local else info["model"]
     header = ModelCardData(
@@ -45,7 +45,7 @@ def model_card(info: dict[str, Any], repo: str, what: str) -> str:
         f"# {repo.split('/')[-1]}",
         f"`{base}` trained on **{info['task']['name']}** with GRPO Kit, {form}. The base model's licence applies.",
         "## Results",
-        _results(info),
+        _results(info) + _after_4_bits(info, merge_record),
         "![Reward, its parts and its spread over training](rewards.png)",
         "## Use",
         usage,
@@ -67,6 +67,17 @@ def _results(info: dict[str, Any]) -> str:
             f"{unaided['with_grammar']:.1%} with it and {unaided['trained']:.1%} without."
         )
     return f"{rates}\n\n{gain_sentence(held_out)} {method}"
+
+
+def _after_4_bits(info: dict[str, Any], merge_record: dict[str, Any] | None) -> str:
+    if not info["plan"]["load_in_4bit"]:
+        return ""
+    note = "\n\nIt was trained and scored on the base in 4-bit (NF4)."
+    if merge_record is None:
+        return f"{note} Load the base that way to get the same model."
+    if merge_record["kept_rounding"]:
+        note += " The merged weights keep that rounding, because the adapter did not carry over to the original ones."
+    return f"{note} The merged model is {merge_record['logprob_drift']:.3f} nats a token from the one that was scored."
 
 
 def _settings(info: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """A run, and what can be done with it: look, evaluate, merge, push."""
 
 import json
+import os
 import subprocess
 import sys
 from functools import cached_property
@@ -118,10 +119,11 @@ class Run:
         if "unsloth" in sys.modules:
             # The check needs plain transformers, and Unsloth has rewritten it in this process.
             command = [sys.executable, "-m", "kit", "export", str(self.path), "--merged", str(out)]
-            child = subprocess.run(command, capture_output=True, text=True, check=False)
+            quiet = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+            child = subprocess.run(command, env=quiet, capture_output=True, text=True, check=False)
             if child.returncode:
                 raise KitError(f"The merge failed. {child.stderr.strip()[-2000:]}")
-            say(child.stderr.strip().rpartition("\n")[2])
+            say(child.stderr.strip())
             return out
         from kit.export.merge import merge
 
@@ -133,6 +135,7 @@ class Run:
             revision=info["revision"],
             probe=probe["ids"],
             trained_logprobs=probe["logprobs"],
+            trained_in_4bit=info["plan"]["load_in_4bit"],
         )
         say(
             f"Merged in {figures['dtype']}: logits within {figures['logit_error']:.2%} of the adapter's, and "
@@ -161,7 +164,8 @@ class Run:
             folders["adapter"] = self.adapter
         curve = self.path / "rewards.png"
         self.plot(curve)
-        card = model_card(info, repo, what)
+        merge_record = None if what == "adapter" else json.loads((folders[""] / "merge.json").read_text())
+        card = model_card(info, repo, what, merge_record)
         url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
         say(f"Pushed to {url}")
         return url

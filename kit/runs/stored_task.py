@@ -12,7 +12,7 @@ from kit.sources import find_task
 from kit.task import Task
 
 _SPLITS = ("train", "dev", "test")
-_PLAIN_FIELDS = ("name", "grammar", "max_turns", "max_new_tokens", "prompt_tokens", "shuffle")
+_PLAIN_FIELDS = ("name", "grammar", "max_turns", "max_new_tokens", "prompt_tokens", "episode_tokens", "shuffle")
 
 
 def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:

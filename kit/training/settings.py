@@ -93,6 +93,7 @@ class Request:
         config = self.config if self.whole_config else own.get("config", {}) | self.config
         if isinstance(config.get("max_completion_length"), int):
             task = copy.copy(task)
+            task.episode_tokens = max(1, task.episode_tokens * config["max_completion_length"] // task.max_new_tokens)
             task.max_new_tokens = config["max_completion_length"]
         chosen = plan(model, hardware, task, **overrides)
         if self.options.get("minutes") or "num_train_epochs" in self.config:

@@ -68,6 +68,8 @@ class EpisodeTrainer(GRPOTrainer):
             self.model.train()
         if self._step % self.args.gradient_accumulation_steps == 0:
             self._window = []
+            # A resumed run starts with these two at zero, and every step is logged.
+            self._globalstep_last_logged = self.state.global_step
             self._step = self.state.global_step * self.args.gradient_accumulation_steps
         generation, used = divmod(self._step, self.args.steps_per_generation * self.num_iterations)
         if used == 0 or not self._batches:

@@ -153,6 +153,24 @@ def test_drift_from_the_model_in_training_is_reported(tmp_path):
         trained.merge(probe=[1, 99])
 
 
+@pytest.mark.parametrize(("limit", "kept"), [(0.0, True), (9.0, False)])
+def test_a_4_bit_adapter_that_does_not_carry_over_keeps_its_bases_rounding(tmp_path, monkeypatch, limit, kept):
+    from peft import PeftModel
+    from transformers import BitsAndBytesConfig
+
+    trained = train(tmp_path, lambda: llama(hidden_size=64, intermediate_size=128, initializer_range=0.2))
+    nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
+    base = trained.kind.from_pretrained(tmp_path / "base", quantization_config=nf4, device_map="cpu", dtype="float32")
+    # With gradients on, bitsandbytes computes as it does in training, and not with its CPU inference kernel.
+    in_training = PeftModel.from_pretrained(base, tmp_path / "adapter")(torch.tensor([PROBE])).logits[0].detach()
+    logprobs = in_training[:-1].log_softmax(-1)[range(len(PROBE) - 1), PROBE[1:]]
+    monkeypatch.setattr("kit.export.merge.MOST_DRIFT", limit)
+    figures = trained.merge(trained_logprobs=logprobs.tolist(), trained_in_4bit=True)
+    assert figures["kept_rounding"] == kept
+    assert figures["base_drift"] > 0.05
+    assert (figures["logprob_drift"] < figures["base_drift"] / 4) == kept
+
+
 def test_an_adapter_lost_in_rounding_is_reported(tmp_path, capsys):
     train(tmp_path, strength=1e-5).merge()
     assert "keeps little of the training" in capsys.readouterr().err

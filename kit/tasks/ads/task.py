@@ -79,6 +79,7 @@ def ad_review(
         max_turns=MAX_STEPS,
         max_new_tokens=16 if easy else 128,
         prompt_tokens=len(prompt) // 3 + (96 if easy else 224),
+        episode_tokens=16 if easy else 256,
         baselines={f"right procedure, always {verdict}": _always(verdict) for verdict in VERDICTS},
         # A case's states share most of their text, so they are cheapest in one batch.
         shuffle="case",
