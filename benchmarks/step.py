@@ -14,8 +14,9 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from benchmarks.workloads import WORKS, build_model
 
 RUNNERS = ("kit", "unsloth", "trl")
 # The first step of each is left out, as it compiles. TRL compiles nothing and is slow, so it takes one.
-STEPS = {"kit": 6, "unsloth": 4, "trl": 1}
+STEPS = {"kit": 4, "unsloth": 4, "trl": 1}
 
 
 class Job(NamedTuple):
@@ -52,11 +53,11 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
         folder = (args.models or Path(scratch)).resolve()
-        warmed, turn = manager.Barrier(len(jobs)), manager.Lock()
+        barrier = manager.Barrier(len(jobs))
         missing = {job.model for job in jobs if not (folder / job.model).exists()}
         with ProcessPoolExecutor(len(jobs), context, _quietly, (scratch,), max_tasks_per_child=1) as pool:
             list(pool.map(build_model, missing, [folder / model for model in missing]))
-            futures = [pool.submit(_measure, job, folder / job.model, args.t4, warmed, turn) for job in jobs]
+            futures = [pool.submit(_measure, jobs, job, folder / job.model, args.t4, barrier) for job in jobs]
             rows = _rows(jobs, [future.result() for future in futures])
     print(json.dumps({"hardware": hardware.name, "rows": rows}) if args.json else _table(hardware.name, rows))
 
@@ -70,7 +71,8 @@ def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
         return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners if runner != "unsloth"]
     long = ("action, 10 x prompt", "action, 10 x reply") if args.long else ()
     jobs = [Job(r, "Qwen3-1.7B", False, (*both, "five turns", *(long if r == "kit" else ()))) for r in args.runners]
-    return jobs + [Job(runner, "Llama-3.1-8B", True, both) for runner in args.runners]
+    jobs += [Job(runner, "Llama-3.1-8B", True, both) for runner in args.runners]
+    return sorted(jobs, key=lambda job: RUNNERS.index(job.runner))
 
 
 def _quietly(scratch: str) -> None:
@@ -80,40 +82,45 @@ def _quietly(scratch: str) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
 
 
-def _measure(job: Job, model: Path, t4: bool, warmed: Any, turn: Any) -> dict[str, dict[str, Any]]:
-    started, runner, to_first_step = time.time(), None, None
+def _measure(jobs: list[Job], job: Job, model: Path, t4: bool, barrier: Any) -> dict[str, dict[str, Any]]:
+    started, runner, first_step = time.time(), None, None
     from benchmarks import runners
 
-    try:
+    with _tolerating_failure():
         if t4:
             runners.stand_in_for_a_t4()
         runner = getattr(runners, job.runner.title())(str(model), job.four_bit, t4)
         if runners.GPU and not t4:
-            to_first_step = runner.run(WORKS[job.works[0]], 1)["first_step_at"] - started
+            first_step = runner.run(WORKS[job.works[0]], 1)["first_step_at"] - started
+    steps = 2 if t4 else STEPS[job.runner] if runners.GPU else 1
+    results: dict[str, dict[str, Any]] = {}
+    # Memory alone is measured under --t4, so there nobody waits for a turn.
+    for turn in [job] if t4 else jobs:
+        barrier.wait()
+        if turn == job and runner is not None:
+            for work in job.works:
+                with _tolerating_failure():
+                    results[work] = _summary(runner.run(WORKS[work], steps)) | {"first_step_seconds": first_step}
+                    print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
+                first_step = None
+    return results
+
+
+@contextmanager
+def _tolerating_failure() -> Iterator[None]:
+    """A runner that cannot do some work gets a null for it, and the others go on."""
+    try:
+        yield
     except Exception:
         traceback.print_exc()
-        runner = None
-    ready = time.time() - started
-    warmed.wait()
-    results = {}
-    with nullcontext() if t4 else turn:
-        for work in job.works if runner else ():
-            began = time.time()
-            try:
-                timing = runner.run(WORKS[work], STEPS[job.runner] if runners.GPU and not t4 else 1 + t4)  # type: ignore[union-attr]
-            except Exception:
-                traceback.print_exc()
-                continue
-            steps = timing.pop("steps")
-            steps = steps[1:] or steps
-            first = timing.pop("first_step_at") - began + ready
-            results[work] = timing | {
-                "seconds": median(seconds for seconds, _ in steps),
-                "sampling_share": median(sampling / seconds for seconds, sampling in steps),
-                "first_step_seconds": (to_first_step or first) if work == job.works[0] else None,
-            }
-            print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
-    return results
+
+
+def _summary(timing: dict[str, Any]) -> dict[str, Any]:
+    steps = timing["steps"][1:] or timing["steps"]
+    return {name: value for name, value in timing.items() if name not in ("steps", "first_step_at")} | {
+        "seconds": median(seconds for seconds, _ in steps),
+        "sampling_share": median(sampling / seconds for seconds, sampling in steps),
+    }
 
 
 def _rows(jobs: list[Job], results: list[dict[str, dict[str, Any]]]) -> list[dict[str, Any]]:

@@ -89,4 +89,4 @@ class Cache:
             keys, values = self.slots[index]
             return attention(q, keys.index_copy_(0, slots, k), values.index_copy_(0, slots, v))
 
-        return decoder.infer(tokens, attend)
+        return decoder.forward(tokens, attend)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from kit.fast.layers import SamplingLayer, TrainingLayer
+from kit.fast.layers import Products
 from kit.fast.tree import Segment, Tree, TreeAttention
 from kit.sampling.distribution import to_device
 
@@ -38,39 +38,32 @@ class Decoder:
         frequencies, self._rotary_scale = _rotary_frequencies(config, self.head_dim)
         self._frequencies = frequencies.to(self.device)
         self.layers = list(self.body.layers)
-        self._training = [TrainingLayer(layer) for layer in self.layers]
-        self._sampling = [SamplingLayer(layer, dtype) for layer in self.layers]
+        self._products = [Products(layer, dtype) for layer in self.layers]
 
     @torch.no_grad()
     def refresh(self) -> None:
-        """Bring the sampler's copy of the adapter up to date."""
-        for layer in self._sampling:
-            for copy, weight in layer.copies:
-                copy.copy_(weight)
+        """Bring the products' copy of the adapter up to date."""
+        every = [fused for products in self._products for fused in products.all]
+        torch._foreach_copy_([c for fused in every for c in fused.copies], [w for fused in every for w in fused.weights])
 
-    def infer(self, tokens: torch.Tensor, attend: Attend) -> torch.Tensor:
-        x = F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
-        for index, products in enumerate(self._sampling):
-            x = self._layer(index, products, attend, x)
+    def forward(self, tokens: torch.Tensor, attend: Attend, checkpointing: bool = False) -> torch.Tensor:
+        """Each token's final hidden state."""
+        x = F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype).requires_grad_(checkpointing)
+        for index in range(len(self.layers)):
+            layer = partial(self._layer, index, attend)
+            x = checkpoint(layer, x, use_reentrant=True, preserve_rng_state=False) if checkpointing else layer(x)
         return self.norm(x, self.body.norm)
 
     def learn(self, tree: Tree, segments: list[Segment], checkpointing: bool) -> torch.Tensor:
         """The final hidden state of every node, with gradients to the adapter."""
+        self.refresh()
         rotation = self.rotation(to_device(tree.positions, self.device))
         attention = self.attention(segments)
-
-        def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            with torch.autocast(self.device.type, enabled=False):
-                return attention(*self.rotate(index, q, k, v, rotation))
-
-        x = F.embedding(to_device(tree.tokens, self.device), self.body.embed_tokens.weight).to(self.dtype)
-        checkpointing = checkpointing and torch.is_grad_enabled()
-        x.requires_grad_(checkpointing)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
-            for index, products in enumerate(self._training):
-                layer = partial(self._layer, index, products, attend)
-                x = checkpoint(layer, x, use_reentrant=True, preserve_rng_state=False) if checkpointing else layer(x)
-        return self.norm(x, self.body.norm)
+        return self.forward(
+            to_device(tree.tokens, self.device),
+            lambda index, q, k, v: attention(*self.rotate(index, q, k, v, rotation)),
+            checkpointing and torch.is_grad_enabled(),
+        )
 
     def head(self, hidden: torch.Tensor) -> torch.Tensor:
         return F.linear(hidden, self._head.weight)
@@ -96,15 +89,13 @@ class Decoder:
         return q, k, v
 
     def norm(self, x: torch.Tensor, module: Any) -> torch.Tensor:
-        with torch.autocast(self.device.type, enabled=False):
-            return F.rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), self.eps)
+        return F.rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), self.eps)
 
-    def _layer(
-        self, index: int, products: TrainingLayer | SamplingLayer, attend: Attend, x: torch.Tensor
-    ) -> torch.Tensor:
-        layer = self.layers[index]
-        x = x + products.out(attend(index, *products.qkv(self.norm(x, layer.input_layernorm))))
-        return x + products.mlp(self.norm(x, layer.post_attention_layernorm))
+    def _layer(self, index: int, attend: Attend, x: torch.Tensor) -> torch.Tensor:
+        layer, products = self.layers[index], self._products[index]
+        q, k, v = products.qkv(self.norm(x, layer.input_layernorm)).split(products.qkv.widths, dim=1)
+        x = x + products.out(attend(index, q, k, v))
+        return x + products.down(products.gate_up(self.norm(x, layer.post_attention_layernorm)))
 
 
 def _rotary_frequencies(config: Any, head_dim: int) -> tuple[torch.Tensor, float]:

@@ -66,4 +66,4 @@ class DecodeGraphs:
             where = (positions, slots, lanes, self._paths)
             return attend_to_cache((q, k, v), rotation, norms, decoder.eps, self.slots[index], where)
 
-        return decoder.infer(tokens, attend)
+        return decoder.forward(tokens, attend)

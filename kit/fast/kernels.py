@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-KEYS_AT_ONCE = 64
+KEYS_AT_ONCE, WARPS = 32, 2
 
 
 def attend_to_cache(
@@ -32,6 +32,7 @@ def attend_to_cache(
         SCALE=width**-0.5,
         HEADS=heads,
         KEYS=KEYS_AT_ONCE,
+        num_warps=WARPS,
         **shared,
     )
     return out

@@ -1,89 +1,97 @@
-"""A decoder layer's matrix products, in two forms over the same weights: one to train, one to sample."""
+"""A decoder layer's matrix products. Both decoding and a small batch's update are bound by the number of kernels,
+so the projections of one input are fused, adapters included, and differentiated by hand."""
 
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-QKV = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
-
-class TrainingLayer:
-    """The model's own modules, with Unsloth's fused LoRA kernels where it has put them."""
-
-    def __init__(self, layer: Any) -> None:
-        self.attention, self._mlp = layer.self_attn, layer.mlp
-
-    def qkv(self, x: torch.Tensor) -> QKV:
-        attention = self.attention
-        if hasattr(attention, "apply_qkv"):
-            q, k, v = attention.apply_qkv(attention, x[None])
-            return q.squeeze(0), k.squeeze(0), v.squeeze(0)
-        return attention.q_proj(x), attention.k_proj(x), attention.v_proj(x)
-
-    def out(self, x: torch.Tensor) -> torch.Tensor:
-        attention = self.attention
-        return attention.apply_o(attention, x[None]).squeeze(0) if hasattr(attention, "apply_o") else attention.o_proj(x)
-
-    def mlp(self, x: torch.Tensor) -> torch.Tensor:
-        return self._mlp(x[None]).squeeze(0)
-
-
-class SamplingLayer:
-    """Decoding is bound by the number of kernels, so projections of one input are fused, adapters included."""
-
+class Products:
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         attention, mlp = layer.self_attn, layer.mlp
-        self._qkv = Fused([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
+        self.qkv = Fused([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
         self.out = Fused([attention.o_proj], dtype)
-        self._gate_up = Fused([mlp.gate_proj, mlp.up_proj], dtype)
-        self._down = Fused([mlp.down_proj], dtype)
-        self.copies = self._qkv.copies + self.out.copies + self._gate_up.copies + self._down.copies
-
-    def qkv(self, x: torch.Tensor) -> QKV:
-        q, k, v = self._qkv(x).split(self._qkv.widths, dim=1)
-        return q, k, v
-
-    def mlp(self, x: torch.Tensor) -> torch.Tensor:
-        gate, up = self._gate_up(x).chunk(2, dim=1)
-        return self._down(F.silu(gate).mul_(up))
+        self.gate_up = Fused([mlp.gate_proj, mlp.up_proj], dtype)
+        self.down = Fused([mlp.down_proj], dtype, gated=True)
+        self.all = (self.qkv, self.out, self.gate_up, self.down)
 
 
 class Fused:
     """Several LoRA projections of one input in two products: [W; A] x, then a block-diagonal B.
 
     The base weights are moved into the stack and the model left with views of it, so nothing is held twice.
-    Four-bit weights cannot be stacked, and stay apart.
+    Four-bit weights cannot be stacked, and stay apart. A gated input is a gate and a value, to be joined by SwiGLU.
     """
 
-    def __init__(self, projections: list[Any], dtype: torch.dtype) -> None:
+    def __init__(self, projections: list[Any], dtype: torch.dtype, gated: bool = False) -> None:
         bases = [projection.base_layer for projection in projections]
-        self.widths = [base.out_features for base in bases]
-        self.width, self.scale = sum(self.widths), projections[0].scaling["default"]
-        self.quantised = bases if hasattr(bases[0].weight, "quant_state") else []
-        rank, device = projections[0].r["default"], bases[0].weight.device
-        ranks, stacked = rank * len(bases), 0 if self.quantised else self.width
-        self.stack = torch.zeros(stacked + ranks, bases[0].in_features, dtype=dtype, device=device)
-        self.up = torch.zeros(self.width, ranks, dtype=dtype, device=device)
+        self.gated, self.widths = gated, [base.out_features for base in bases]
+        self.rank, self.scale = projections[0].r["default"], projections[0].scaling["default"]
+        self.quantised = [base.weight for base in bases if hasattr(base.weight, "quant_state")]
+        ranks, stacked = self.rank * len(bases), 0 if self.quantised else sum(self.widths)
+        self.stack = torch.zeros(stacked + ranks, bases[0].in_features, dtype=dtype, device=bases[0].weight.device)
+        self.base, self.a = self.stack.split([stacked, ranks])
+        self.b = self.stack.new_zeros(sum(self.widths), ranks)
         self.bias = None if bases[0].bias is None else torch.cat([base.bias.data for base in bases]).to(dtype)
         if not self.quantised:
-            for base, rows in zip(bases, self.stack[:stacked].split(self.widths), strict=True):
+            for base, rows in zip(bases, self.base.split(self.widths), strict=True):
                 base.weight.data = rows.copy_(base.weight.data)
-        # Pairs of a copy and the trainable weight that it follows.
-        self.copies: list[tuple[torch.Tensor, torch.Tensor]] = []
-        for index, (projection, rows) in enumerate(zip(projections, self.up.split(self.widths), strict=True)):
-            own = slice(index * rank, (index + 1) * rank)
-            self.copies.append((self.stack[stacked:][own], projection.lora_A["default"].weight))
-            self.copies.append((rows[:, own], projection.lora_B["default"].weight))
+        # The trainable weights, and the copies of them that the products use.
+        self.weights = [getattr(own, side)["default"].weight for side in ("lora_A", "lora_B") for own in projections]
+        self.copies = self.by_weight(self.a, self.b)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        product = F.linear(x, self.stack)
+        return _Differentiable.apply(self, x, *self.weights) if torch.is_grad_enabled() else self.project(x)[0]
+
+    def project(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The result, and the adapter's low-rank middle."""
+        if self.gated:
+            gate, value = x.chunk(2, dim=1)
+            x = F.silu(gate).mul_(value)
+        result, middle = F.linear(x, self.stack).split([len(self.base), len(self.a)], dim=1)
         if self.quantised:
             from bitsandbytes import matmul_4bit
 
-            parts = [matmul_4bit(x, base.weight, base.weight.quant_state) for base in self.quantised]
-            result, low_rank = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), product
-        else:
-            result, low_rank = product[:, : self.width], product[:, self.width :]
-        result.addmm_(low_rank, self.up.T, alpha=self.scale)
-        return result if self.bias is None else result.add_(self.bias)
+            parts = [matmul_4bit(x, weight, weight.quant_state) for weight in self.quantised]
+            result = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        result.addmm_(middle, self.b.T, alpha=self.scale)
+        return result if self.bias is None else result.add_(self.bias), middle
+
+    def back_through_base(self, gradient: torch.Tensor, into: torch.Tensor) -> torch.Tensor:
+        if not self.quantised:
+            return into.addmm_(gradient, self.base)
+        from bitsandbytes.functional import dequantize_4bit
+
+        for weight, part in zip(self.quantised, gradient.split(self.widths, dim=1), strict=True):
+            into.addmm_(part, dequantize_4bit(weight.data, weight.quant_state).to(part.dtype))
+        return into
+
+    def by_weight(self, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
+        """Views of a stacked A and a block-diagonal B, in the order of `weights`."""
+        blocks = [rows.narrow(1, index * self.rank, self.rank) for index, rows in enumerate(b.split(self.widths))]
+        return [*a.split(self.rank), *blocks]
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, fused: Fused, x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+        result, middle = fused.project(x)
+        ctx.fused = fused
+        # The middle is a view of the whole product, which it would keep alive.
+        ctx.save_for_backward(x, middle * fused.scale)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        fused, (x, middle) = ctx.fused, ctx.saved_tensors
+        if fused.gated:
+            gate, value = x.chunk(2, dim=1)
+            opened = F.silu(gate)
+            x = opened * value
+        to_middle = (gradient @ fused.b).mul_(fused.scale)
+        to_weights = fused.by_weight((to_middle.T @ x).float(), (gradient.T @ middle).float())
+        to_x = fused.back_through_base(gradient, to_middle @ fused.a) if ctx.needs_input_grad[1] else None
+        if fused.gated and to_x is not None:
+            to_x = torch.cat([torch.ops.aten.silu_backward(to_x * value, gate), opened.mul_(to_x)], dim=1)
+        return None, to_x, *to_weights

@@ -176,7 +176,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny, tmp_path, unbroken, 
 
 @pytest.mark.parametrize("where", ["sampling", "forward", "backward"])
 def test_out_of_memory_repeats_the_step_with_the_same_result(tiny, tmp_path, unbroken, at_batch, monkeypatch, capsys, where):
-    owner, name = {"sampling": (Decoder, "infer"), "forward": (Decoder, "learn"), "backward": (torch.Tensor, "backward")}[where]
+    owner, name = {"sampling": (Decoder, "forward"), "forward": (Decoder, "learn"), "backward": (torch.Tensor, "backward")}[where]
     original, calls = getattr(owner, name), []
 
     def failing(*args, **kwargs):
