@@ -13,7 +13,7 @@ from kit.episodes import Episode, Mask
 from kit.fast.decoder import Decoder
 from kit.fast.tree import Tree
 from kit.planning import LOGIT_ROWS
-from kit.sampling.distribution import constrain, tempered, to_device
+from kit.sampling.distribution import FORBIDDEN, constrain, tempered, to_device
 
 
 class Target(NamedTuple):
@@ -39,6 +39,8 @@ class Scores(NamedTuple):
     entropies: torch.Tensor
     # Minus the log of the probability that the model, left alone, gives to what the grammar allows.
     straying: torch.Tensor
+    # The mean log-probability of the tokens that the grammar allows.
+    coverage: torch.Tensor
 
 
 def sequences_of(episode: Episode, wanted: Sequence[bool], first_cell: int) -> list[TokenSequence]:
@@ -75,13 +77,13 @@ class Learner(ABC):
     ) -> Scores:
         width = len(wanted[0])
         sequences = [s for row, e in enumerate(episodes) for s in sequences_of(e, wanted[row], row * width)]
-        table = torch.zeros(len(episodes) * width, 3, device=self.device)
+        table = torch.zeros(len(episodes) * width, len(Scores._fields), device=self.device)
         if sequences:
             packs = self.packs(sequences)
             jobs = [(partial(self._score_pack, pack, temperature, entropy), table) for pack in packs]
             cells = [target.cell for pack in packs for sequence in pack for target in sequence.targets]
             table = table.index_copy(0, to_device(cells, self.device), _one_at_a_time(jobs))
-        return Scores(*table.view(len(episodes), width, 3).unbind(-1))
+        return Scores(*table.view(len(episodes), width, -1).unbind(-1))
 
     def _score_pack(self, pack: list[TokenSequence], temperature: float, entropy: bool, _: torch.Tensor) -> torch.Tensor:
         states, rows = self.forward(pack)
@@ -105,14 +107,17 @@ class Learner(ABC):
     ) -> torch.Tensor:
         rows, tokens = picks.T
         logprobs = tempered(self.head(states), temperature).log_softmax(-1)
-        straying = entropies = torch.zeros(len(states), device=self.device)
+        straying = entropies = coverage = torch.zeros(len(states), device=self.device)
         if any(masks):
             logprobs = constrain(logprobs, masks)
             straying = -logprobs.logsumexp(-1)
             logprobs = logprobs + straying[:, None]
         if entropy:
             entropies = -(logprobs.exp() * logprobs).sum(-1)
-        return torch.stack([logprobs[rows, tokens], entropies[rows], straying[rows]], dim=1)
+        if entropy and any(masks):
+            allowed = logprobs > FORBIDDEN / 2
+            coverage = logprobs.where(allowed, 0).sum(-1) / allowed.sum(-1)
+        return torch.stack([logprobs[rows, tokens], entropies[rows], straying[rows], coverage[rows]], dim=1)
 
 
 def _one_at_a_time(jobs: Sequence[tuple[Callable[[torch.Tensor], torch.Tensor], torch.Tensor]]) -> torch.Tensor:

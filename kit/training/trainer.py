@@ -22,6 +22,9 @@ from kit.training.stock import GRPOTrainer
 Batch = dict[str, Any]
 # A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
 MOST_OPTIONS = 64
+# Entropy's pull on an option fades with that option's probability, so one that is punished early never returns,
+# even where it is right. The pull of the mean log-probability does not fade. This is its share of the bonus.
+COVERAGE = 0.4
 
 
 class EpisodeTrainer(GRPOTrainer):
@@ -110,7 +113,7 @@ class EpisodeTrainer(GRPOTrainer):
         scores = self._scores = self._score(inputs)
         loss = super().compute_loss(model, inputs)
         del self._scores
-        bonus = (scores.entropies * inputs["choices"]).sum() / inputs["all_choices"]
+        bonus = ((scores.entropies + COVERAGE * scores.coverage) * inputs["choices"]).sum() / inputs["all_choices"]
         straying = (scores.straying * inputs["format"]).sum() / inputs["all_format"]
         compared = inputs["completion_mask"] * inputs["scored"]
         if compared.any():

@@ -44,7 +44,8 @@ def test_the_expert_always_succeeds_and_a_fixed_verdict_half_the_time(level):
 @every_level
 def test_no_tool_gives_the_verdict(level):
     for row in whole(level).train:
-        assert not re.search("approv|reject|violat", " ".join([row["regulations"], row["audit"], *row["findings"].values()]))
+        said = " ".join([row["regulations"], row["audit"], *row["findings"].values()])
+        assert not re.search("approv|reject|violat", said.replace("approve or reject", ""))
 
 
 def can_succeed(env, step):

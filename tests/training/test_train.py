@@ -9,7 +9,7 @@ import kit
 from kit.data import STAGE
 from kit.training import warm_start
 from kit.training.symptoms import symptoms
-from tests.tiny import adapter_of, echo_task, letter_task, right_letter
+from tests.tiny import adapter_of, echo_task, letter_task, right_letter, tiny_model
 
 LEARN = {"steps": 40, "choice_entropy": 0.3, "prompts_per_step": 8, "config": {"learning_rate": 5e-3}}
 
@@ -47,6 +47,19 @@ def test_any_architecture_trains_on_conversations(model_of, tmp_path, family):
     assert max(row["sampler_gap"] for row in run.metrics) < 1e-3
     assert run.metrics[0]["kl"] == pytest.approx(0, abs=1e-6)
     assert run.metrics[1]["kl"] > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("family", "fast_path"), [("qwen2", True), ("llama", False), ("phi3", False)])
+def test_both_paths_train_through_unsloth_in_4_bit_float16(tmp_path, family, fast_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
+    options = {"dtype": "float16", "load_in_4bit": True, "fast_path": fast_path, "gradient_checkpointing": True}
+    config = {"beta": 0.1, "warmup_steps": 0}
+    model = tiny_model(tmp_path / "model", family, **sizes)
+    run = kit.train(echo_task(), model, output_dir=tmp_path / "run", steps=5, config=config, **options)
+    assert all(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
+    assert max(row["sampler_gap"] for row in run.metrics) < 0.05
+    assert run.evaluate()["held_out"]["n"] == 4
 
 
 def test_a_warm_start_teaches_the_format_and_not_the_answer(tiny, tmp_path, monkeypatch):

@@ -126,6 +126,16 @@ def test_the_kits_own_terms_pull_the_right_way(tiny, tmp_path, term, column):
     assert total() > before if term == "choice_entropy" else total() < before
 
 
+def test_the_choice_bonus_revives_an_option_that_is_never_sampled(tiny, tmp_path):
+    policy = tiny_policy(tiny)
+    task, decoding = letter_task(rewards=lambda completion: 0.0), policy.decoding(4, ["yes", "no"], temperature=0.01)
+    episodes, record = roll_out(policy, task, task.train[:1] * 8, decoding, "seed"), Record(policy)
+    assert episodes[0].turns[0].logprobs[0] == 0
+    args = args_for(policy, tmp_path, {"temperature": 0.01})
+    EpisodeTrainer(policy, args, lambda _: episodes, choice_entropy=0.5, callbacks=[record]).train()
+    assert record.gradients[0].norm() > 0.5
+
+
 def test_groups_with_no_spread_cost_no_forward_pass(tiny, tmp_path, monkeypatch):
     policy = tiny_policy(tiny)
     episodes, record = tied_episodes(policy), Record(policy)

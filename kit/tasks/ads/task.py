@@ -28,13 +28,13 @@ SCHEMA = {
 }
 # Without the entropy bonus a small model settles on one verdict before it has learned to read the evidence.
 EASY_SETTINGS = {
-    "steps": 80,
+    "steps": 70,
     "group_size": 32,
     "prompts_per_step": 6,
-    "choice_entropy": 0.7,
+    "choice_entropy": 0.6,
     "config": {"learning_rate": 5e-4, "adam_beta1": 0.7},
 }
-TRAIN_CASES, DEV_CASES, TEST_CASES = 900, 36, 200
+TRAIN_CASES, DEV_CASES, TEST_CASES = 900, 18, 200
 
 
 @repeatable
