@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 import kit
-from benchmarks.workloads import GROUP, PROMPTS, RANK, Work, prompts, words
+from benchmarks.workloads import GROUP, RANK, Work, prompts, words
 from kit.hardware import GIB
 from kit.models import PROJECTIONS
 
 GPU = torch.cuda.is_available()
+# Groups a step. On a CPU four would take TRL most of five minutes.
+PROMPTS = 4 if GPU else 1
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))
 # Each has `steps`, a list of (seconds, of which sampling); `first_step_at`, a wall-clock time; and `peak_gib`.
 Timing = dict[str, Any]
@@ -168,7 +170,9 @@ class Unsloth(Trl):
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         from unsloth import FastLanguageModel
 
-        base, self.tokenizer = FastLanguageModel.from_pretrained(model, max_seq_length=4096, load_in_4bit=bool(four_bit))
+        base, self.tokenizer = FastLanguageModel.from_pretrained(
+            model, max_seq_length=4096, load_in_4bit=bool(four_bit)
+        )
         self.model = FastLanguageModel.get_peft_model(
             base, r=RANK, target_modules=PROJECTIONS, use_gradient_checkpointing="unsloth"
         )

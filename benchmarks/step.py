@@ -128,7 +128,9 @@ def _rows(jobs: list[Job], results: list[dict[str, dict[str, Any]]]) -> list[dic
     for job, result in zip(jobs, results, strict=True):
         for work in job.works:
             model = job.model + " 4-bit" * bool(result.get(work, {}).get("four_bit", job.four_bit))
-            row = rows.setdefault((model, work), {"model": model, "work": work, **dict.fromkeys(RUNNERS), "details": {}})
+            row = rows.setdefault(
+                (model, work), {"model": model, "work": work, **dict.fromkeys(RUNNERS), "details": {}}
+            )
             if work in result:
                 row[job.runner], row["details"][job.runner] = result[work]["seconds"], result[work]
     return list(rows.values())
@@ -137,7 +139,13 @@ def _rows(jobs: list[Job], results: list[dict[str, dict[str, Any]]]) -> list[dic
 def _table(hardware: str, rows: list[dict[str, Any]]) -> str:
     lines = [hardware, "", "| model | work | runner | s a step | sampling | peak GiB | planned GiB | s to first step |"]
     lines.append("|---" * 8 + "|")
-    formats = {"seconds": ".2f", "sampling_share": ".0%", "peak_gib": ".1f", "estimated_gib": ".1f", "first_step_seconds": ".0f"}
+    formats = {
+        "seconds": ".2f",
+        "sampling_share": ".0%",
+        "peak_gib": ".1f",
+        "estimated_gib": ".1f",
+        "first_step_seconds": ".0f",
+    }
     for row in rows:
         for runner, own in row["details"].items():
             cells = ["" if own.get(name) is None else format(own[name], spec) for name, spec in formats.items()]

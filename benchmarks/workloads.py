@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
 
-PROMPTS, GROUP, RANK = 4, 8, 16
+GROUP, RANK = 8, 16
 
 
 class Work(NamedTuple):
@@ -42,7 +42,7 @@ def words(tokens: int, rng: random.Random) -> str:
 def prompts(work: Work) -> list[dict]:
     """No two share a prefix, so the kit gains nothing here from shared instructions."""
     rng = random.Random(0)
-    return [{"prompt": [{"role": "user", "content": words(work.prompt, rng)}]} for _ in range(16 * PROMPTS)]
+    return [{"prompt": [{"role": "user", "content": words(work.prompt, rng)}]} for _ in range(64)]
 
 
 def build_model(name: str, folder: Path) -> None:

@@ -100,7 +100,9 @@ def _play(args: argparse.Namespace) -> Result:
 def _doctor(args: argparse.Namespace) -> Result:
     found = diagnose()
     lines = [found["hardware"], ", ".join(map(" ".join, found["versions"].items())), found["plan"] or ""]
-    return Result(found, "\n\n".join([*lines, "\n".join(found["problems"]) or "Nothing to mend."]), bool(found["problems"]))
+    return Result(
+        found, "\n\n".join([*lines, "\n".join(found["problems"]) or "Nothing to mend."]), bool(found["problems"])
+    )
 
 
 def _task(args: argparse.Namespace) -> kit.Task:

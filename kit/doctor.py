@@ -26,7 +26,9 @@ def diagnose() -> dict[str, Any]:
     if "torchao" in installed and Version(installed["torchao"]) < Version("0.16"):
         problems.append(f"torchao {installed['torchao']} breaks peft. Run `pip uninstall -y torchao`.")
     if not hardware.is_gpu and platform() != "local":
-        menu = "Runtime > Change runtime type > T4 GPU" if platform() == "colab" else "Settings > Accelerator > GPU T4 x2"
+        menu = (
+            "Runtime > Change runtime type > T4 GPU" if platform() == "colab" else "Settings > Accelerator > GPU T4 x2"
+        )
         problems.append(f"The GPU is off. Choose {menu}.")
     elif not hardware.is_gpu and shutil.which("nvidia-smi") and "+cpu" in installed["torch"]:
         problems.append("This machine has an NVIDIA driver, but torch is a CPU build. Install a CUDA build of torch.")
@@ -49,7 +51,9 @@ def _unmet_requirements(extra: str) -> list[str]:
         version = _version(requirement.name)
         if version is None or not requirement.specifier.contains(version, prereleases=True):
             state = f"{version} is not supported" if version else "is missing"
-            problems.append(f'{requirement.name} {state}. Run `pip install "{requirement.name}{requirement.specifier}"`.')
+            problems.append(
+                f'{requirement.name} {state}. Run `pip install "{requirement.name}{requirement.specifier}"`.'
+            )
     return problems
 
 

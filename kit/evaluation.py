@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from kit.episodes import Row
 from kit.errors import KitError
 from kit.sampling.rollouts import play_fixed, roll_out
-from kit.task import Task
+from kit.task import FixedPolicy, Task, always, commonest
 
 if TYPE_CHECKING:
     from kit.policy import Policy
@@ -47,12 +47,20 @@ def mean_of(records: list[Record], field: str = "success") -> float | None:
 
 def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
     """The comparison, beside the best of the task's fixed policies on the same rows."""
-    rates = {
-        name: mean_of([play_fixed(task, row, policy).record() for row in task.test]) or 0.0
-        for name, policy in task.baselines.items()
-    }
-    best = max(rates, key=rates.__getitem__) if rates and task.test else None
+    policies = dict(task.baselines)
+    if task.scorer is not None:
+        # A bare gold answer may lack the wrapping that the reward asks for. The model's own favourites have it.
+        policies |= always(commonest(turn["reply"] for record in trained for turn in record["turns"]))
+    rates = {name: _success_of(policy, task) for name, policy in policies.items() if task.test}
+    best = max(rates, key=rates.__getitem__, default=None)
     return compare(base, warm, trained) | {"constant": rates[best] if best else None, "constant_policy": best}
+
+
+def _success_of(policy: FixedPolicy, task: Task) -> float:
+    if task.scorer is None:
+        return mean_of([play_fixed(task, row, policy).record() for row in task.test]) or 0.0
+    steps = task.grade(task.test, [policy(None, row) for row in task.test])
+    return fmean([bool(step.success) for step in steps if step] or [0.0])
 
 
 def compare(base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
@@ -80,7 +88,9 @@ def paired_interval(before: list[bool], after: list[bool]) -> list[float]:
 
 def pass_at(records: list[Record], samples: int) -> dict[str, float]:
     """The unbiased pass@k, for k = 1, 2, 4 and so on up to `samples`."""
-    groups = [[r for r in records[start : start + samples] if not r["lost"]] for start in range(0, len(records), samples)]
+    groups = [
+        [r for r in records[start : start + samples] if not r["lost"]] for start in range(0, len(records), samples)
+    ]
     counts = [(len(group), sum(not r["success"] for r in group)) for group in groups]
     return {
         str(k): fmean(rates)

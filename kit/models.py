@@ -98,5 +98,7 @@ def _with_peft(plan: Plan, revision: str | None, seed: int) -> Any:
     if plan.gradient_checkpointing and not plan.fast_path:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     torch.manual_seed(seed)
-    lora = LoraConfig(r=plan.lora_rank, lora_alpha=2 * plan.lora_rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    lora = LoraConfig(
+        r=plan.lora_rank, lora_alpha=2 * plan.lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
     return get_peft_model(model, lora)

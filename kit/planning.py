@@ -65,7 +65,9 @@ OVERRIDES = {
 }
 
 
-def plan(model: str | Path | None = None, hardware: Hardware | None = None, task: Task | None = None, **overrides: Any) -> Plan:
+def plan(
+    model: str | Path | None = None, hardware: Hardware | None = None, task: Task | None = None, **overrides: Any
+) -> Plan:
     """Plan training from the model's config.json alone. Keywords fix any of the plan's choices."""
     overrides = check_options(overrides, OVERRIDES, "The plan")
     hardware = hardware or detect()

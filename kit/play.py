@@ -24,7 +24,9 @@ def play(task: Task, seed: int | None = None) -> None:
             _show(game.observation, seen)
             turn = Turn(game.observation, _ask(env))
             game.play(turn)
-            print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
+            print(
+                f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | "
+            )
         outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
         print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
     except EOFError:

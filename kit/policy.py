@@ -1,6 +1,7 @@
 """A loaded model with its sampler and learner: the fastest pair that agrees with the reference on this machine."""
 
 import gc
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,6 +97,7 @@ class Policy:
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(str(folder), save_embedding_layers=False)
         self.tokenizer.save_pretrained(str(folder))
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": sorted(self.chat.end_ids)}))
         (folder / "README.md").unlink(missing_ok=True)
 
     def load_adapter(self, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kit.data import STAGE, split_rows
@@ -20,7 +21,8 @@ FixedPolicy = Callable[[Any, Row], str]
 MOST_TEST_ROWS = 200
 MOST_DEV_ROWS = 64
 COMMON_ANSWERS_TRIED = 5
-OBSERVATION_TOKENS = 32
+# An observation, with the chat template around it.
+OBSERVATION_TOKENS = 48
 
 
 class Task:
@@ -32,7 +34,8 @@ class Task:
     grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
     prompt_tokens, episode_tokens: for planning memory, the length of the opening that a group shares, and of what
         each episode adds to it. Left out, they are estimated from the rows, `max_turns` and `max_new_tokens`.
-    baselines: fixed policies by name; the best is reported as `constant`. For prompts, the commonest answers.
+    baselines: fixed policies by name; the best is reported as `constant`. Left out, they are the commonest answers,
+        or for an environment each reply of a list grammar.
     shuffle: False takes the rows in order, as a curriculum from `load_rows` is taken unasked.
         A column's name keeps together the rows that share its value.
     settings: this task's defaults for the keywords of `kit.train`.
@@ -75,12 +78,12 @@ class Task:
         self.outcome = None if success is None else Scorer(success)
         self.make_env = env or PromptEnv
         self.train, self.dev, self.test = _splits(self._checked(rows), self._held_out(test), self._held_out(dev))
-        self.grammar = grammar
+        self.grammar = list(grammar) if isinstance(grammar, tuple | set) else grammar
         self.max_turns = max_turns or (1 if env is None else 16)
         self.max_new_tokens = max_new_tokens
         self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 512)
         self.episode_tokens = episode_tokens or max(max_new_tokens, min(4096, self._longest_conversation()))
-        self.baselines = self._common_answers() if baselines is None else dict(baselines)
+        self.baselines = always(self._constant_replies()) if baselines is None else dict(baselines)
         self.shuffle = STAGE not in self.train[0] if shuffle is None else shuffle
         if isinstance(shuffle, str) and not all(shuffle in row for row in self.train):
             raise KitError(f'shuffle="{shuffle}" names no column of the rows. They have {", ".join(self.train[0])}.')
@@ -100,6 +103,8 @@ class Task:
     def grade(self, rows: list[Row], replies: list[str], ids: list[list[int]] | None = None) -> list[Step | None]:
         """Score a batch of one-turn replies. None stands for one that could not be scored."""
         assert self.scorer is not None
+        # A reply that no model wrote has no ids, and a reward may count them: four characters stand for one.
+        ids = ids or [[0] * (len(reply) // 4 + 1) for reply in replies]
         scores = self.scorer(rows, replies, ids)
         judge, outcomes = (self.outcome, self.outcome(rows, replies, ids)) if self.outcome else (self.scorer, scores)
         steps: list[Step | None] = []
@@ -122,9 +127,10 @@ class Task:
     def _longest_conversation(self) -> int:
         return self.max_turns * self.max_new_tokens + (self.max_turns - 1) * OBSERVATION_TOKENS
 
-    def _common_answers(self) -> dict[str, FixedPolicy]:
-        replies = Counter(filter(None, map(self.gold_reply, self.train[:2000])))
-        return {f"always {reply[:40]!r}": _always(reply) for reply, _ in replies.most_common(COMMON_ANSWERS_TRIED)}
+    def _constant_replies(self) -> list[str]:
+        if self.scorer is None:
+            return list(self.grammar[:16]) if isinstance(self.grammar, list) else []
+        return commonest(filter(None, map(self.gold_reply, self.train[:2000])))
 
     def _held_out(self, split: Iterable[Row] | int | float | None) -> list[Row] | int | float | None:
         return split if split is None or isinstance(split, int | float) else self._checked(split)
@@ -164,8 +170,17 @@ class PromptEnv:
         return self.task.gold_reply(self.row) if self.task else None
 
 
-def _always(reply: str) -> FixedPolicy:
-    return lambda env, row: reply
+def commonest(replies: Iterable[str]) -> list[str]:
+    return [reply for reply, _ in Counter(replies).most_common(COMMON_ANSWERS_TRIED)]
+
+
+def always(replies: Iterable[str]) -> dict[str, FixedPolicy]:
+    """A fixed policy for each reply."""
+    return {f"always {reply[:40]!r}": partial(_say, reply) for reply in replies}
+
+
+def _say(reply: str, env: Any, row: Row) -> str:
+    return reply
 
 
 def _longest_prompt(rows: list[Row]) -> int:

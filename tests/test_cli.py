@@ -61,7 +61,9 @@ def test_doctor_names_what_to_mend(run, monkeypatch):
     from kit import doctor
 
     version = doctor._version
-    monkeypatch.setattr(doctor, "_version", lambda name: {"trl": "1.15.0", "torchao": "0.10.0"}.get(name, version(name)))
+    monkeypatch.setattr(
+        doctor, "_version", lambda name: {"trl": "1.15.0", "torchao": "0.10.0"}.get(name, version(name))
+    )
     status, out, _ = run("doctor")
     assert status == 1
     assert "trl 1.15.0 is not supported" in out

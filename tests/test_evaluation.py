@@ -6,7 +6,9 @@ from kit.evaluation import compare, paired_interval, pass_at
 
 
 def records(*outcomes):
-    return [{"success": bool(outcome), "lost": "outage" if outcome is None else None, "tokens": 1} for outcome in outcomes]
+    return [
+        {"success": bool(outcome), "lost": "outage" if outcome is None else None, "tokens": 1} for outcome in outcomes
+    ]
 
 
 def test_the_interval_covers_the_true_gain_19_times_in_20():

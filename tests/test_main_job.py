@@ -79,7 +79,9 @@ def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatc
 
     def shuffled(episodes, size, scale):
         values, rng = advantages.advantages(episodes, size, scale), random.Random(str([e.reward for e in episodes]))
-        return [value for start in range(0, len(values), size) for value in rng.sample(values[start : start + size], size)]
+        return [
+            value for start in range(0, len(values), size) for value in rng.sample(values[start : start + size], size)
+        ]
 
     monkeypatch.setattr(trainer, "advantages", shuffled)
     result = kit.train(kit.tasks.ad_review(), MODEL, output_dir=tmp_path, seed=0).summary()["held_out"]

@@ -20,7 +20,9 @@ def tiny_tokenizer(template=CHATML, **special):
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=320, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=320, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
     core.train_from_iterator(TEXT, trainer)
     special = {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"} | special
     return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **special)

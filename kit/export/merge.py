@@ -122,7 +122,12 @@ def _load_tokenizer(adapter: Path) -> Any:
 
 
 def _write_weights(
-    tensors: list[StoredTensor], layers: dict[str, Any], folder: Path, dtype: torch.dtype, stored_dtype: str, keep_rounding: bool
+    tensors: list[StoredTensor],
+    layers: dict[str, Any],
+    folder: Path,
+    dtype: torch.dtype,
+    stored_dtype: str,
+    keep_rounding: bool,
 ) -> None:
     shards: list[list[StoredTensor]] = [[]]
     for tensor in tensors:

@@ -33,7 +33,11 @@ class Decoder:
         if getattr(config, "sliding_window", None) and config.sliding_window < config.max_position_embeddings:
             raise Unsupported("it attends through a sliding window")
         self.dtype, self.device = dtype, self._head.weight.device
-        self.heads, self.key_heads, self.eps = config.num_attention_heads, config.num_key_value_heads, config.rms_norm_eps
+        self.heads, self.key_heads, self.eps = (
+            config.num_attention_heads,
+            config.num_key_value_heads,
+            config.rms_norm_eps,
+        )
         self.head_dim = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         frequencies, self._rotary_scale = _rotary_frequencies(config, self.head_dim)
         self._frequencies = frequencies.to(self.device)
@@ -44,7 +48,9 @@ class Decoder:
     def refresh(self) -> None:
         """Bring the products' copy of the adapter up to date."""
         every = [fused for products in self._products for fused in products.all]
-        torch._foreach_copy_([c for fused in every for c in fused.copies], [w for fused in every for w in fused.weights])
+        torch._foreach_copy_(
+            [c for fused in every for c in fused.copies], [w for fused in every for w in fused.weights]
+        )
 
     def forward(self, tokens: torch.Tensor, attend: Attend, checkpointing: bool = False) -> torch.Tensor:
         """Each token's final hidden state."""

@@ -24,7 +24,12 @@ def attend_to_cache(
     _, key_heads, width = keys.shape
     heads = q.shape[1] // width
     q_norm, k_norm = norms or (cos, cos)
-    shared = {"NORM": norms is not None, "KEY_HEADS": key_heads, "WIDTH": width, "PADDED": triton.next_power_of_2(width)}
+    shared = {
+        "NORM": norms is not None,
+        "KEY_HEADS": key_heads,
+        "WIDTH": width,
+        "PADDED": triton.next_power_of_2(width),
+    }
     _store[len(q), key_heads](k, v, k.stride(0), cos, sin, k_norm, eps, keys, values, slots, num_warps=1, **shared)
     out = q.new_empty(q.shape)
     _attend[heads, len(q)](

@@ -90,9 +90,7 @@ class TreeAttention:
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
-def _block(
-    segments: list[Segment], dtype: torch.dtype, device: torch.device
-) -> tuple[torch.Tensor, torch.Tensor]:
+def _block(segments: list[Segment], dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     nodes = np.unique(np.concatenate([segment.path for segment in segments]))
     # A ragged width would make the attention kernel copy the mask in every layer.
     width = len(nodes) + -len(nodes) % 16

@@ -120,7 +120,11 @@ def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], s
             "stop" if label in worthless else "warning",
             "cheap reward",
             f"{label} earns as much as a right reply in {share:.0%} of rows, from {_best_payer(plays, gold, scorer)}. "
-            + ("Balance the answers, or pay less for it." if label.startswith("always") else "Pay for one right answer alone."),
+            + (
+                "Balance the answers, or pay less for it."
+                if label.startswith("always")
+                else "Pay for one right answer alone."
+            ),
         )
         for label, plays in (worthless | lazy).items()
         if (share := _share_earning(plays, gold)) >= 0.85
@@ -129,8 +133,7 @@ def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], s
 
 
 def _graded(task: Task, rows: list[Row], replies: list[str]) -> Plays:
-    # There is no tokenizer yet, and a reward may count tokens: four characters stand for one.
-    steps = task.grade(rows, replies, [[0] * (len(reply) // 4 + 1) for reply in replies])
+    steps = task.grade(rows, replies)
     return [
         Episode(row, [Turn("", reply, reward=step.reward, parts=step.parts)], bool(step.success))
         if step
@@ -155,7 +158,9 @@ def _share_earning(plays: Plays, gold: Plays, more: bool = False) -> float:
 def _best_payer(plays: Plays, gold: Plays, default: str) -> str:
     """The named part that most favours these plays over the gold ones or, with none that does, `default`."""
     names = {name for episode in plays for name in episode.parts}
-    edges = {n: sum(a.parts.get(n, 0) - b.parts.get(n, 0) for a, b in zip(plays, gold, strict=True)) for n in sorted(names)}
+    edges = {
+        n: sum(a.parts.get(n, 0) - b.parts.get(n, 0) for a, b in zip(plays, gold, strict=True)) for n in sorted(names)
+    }
     best = max(edges, key=edges.__getitem__, default=default)
     return best if edges.get(best, 0) > 0 else default
 

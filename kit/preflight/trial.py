@@ -51,7 +51,11 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
     steps, plan = settings.most_steps(args), collector.policy.plan
     minutes = settings.minutes or math.ceil((steps or 0) * seconds / 60)
     memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
-    yield Finding("ok", "cost", f"about {memory:.1f} GiB, and {seconds:.1f} s a step in a first try: about {minutes:g} min of training")
+    yield Finding(
+        "ok",
+        "cost",
+        f"about {memory:.1f} GiB and {minutes:g} min, at {seconds:.1f} s for a trial step",
+    )
 
 
 def time_a_step(collector: Collector, args: Any) -> float:
@@ -133,7 +137,9 @@ def _signal(episodes: list[Episode], figures: dict[str, float], collector: Colle
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
-        cause = f"a group's replies are all the same. Raise temperature={collector.decoding.temperature:g}, top_p or top_k"
+        cause = (
+            f"a group's replies are all the same. Raise temperature={collector.decoding.temperature:g}, top_p or top_k"
+        )
     elif figures["cut_off"] > 0.9:
         cause = f"replies are cut off before they answer. Raise max_new_tokens={collector.decoding.max_new_tokens}"
     else:

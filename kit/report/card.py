@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained("{repo}")
 model = {loader}.from_pretrained("{repo}")
 messages = [{{"role": "user", "content": "A prompt like those that it was trained on."}}]
-inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True{options})
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{options})
 output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
 print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
@@ -84,7 +84,9 @@ def _settings(info: dict[str, Any]) -> list[tuple[str, Any]]:
     chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
     numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
     own = {name: value for name, value in info["settings"].items() if name != "config" and value}
-    entries = {"base revision": info["revision"]} | own | {"steps": info["steps"], "adapter of step": info["adapter_step"]}
+    entries = (
+        {"base revision": info["revision"]} | own | {"steps": info["steps"], "adapter of step": info["adapter_step"]}
+    )
     entries |= {name: info["plan"][name] for name in chosen} | numbers | info["versions"]
     return [(name, value) for name, value in entries.items() if value is not None]
 

@@ -27,7 +27,9 @@ def headline(info: dict[str, Any], path: Path) -> str:
 
 
 def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], count: int) -> str:
-    pairs = [(before, after) for before, after in zip(base, trained, strict=False) if before["turns"] and after["turns"]]
+    pairs = [
+        (before, after) for before, after in zip(base, trained, strict=False) if before["turns"] and after["turns"]
+    ]
     pairs.sort(key=lambda pair: pair[0]["success"] == pair[1]["success"])
     blocks = []
     for before, after in pairs[:count]:

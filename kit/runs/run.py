@@ -1,5 +1,6 @@
 """A run, and what can be done with it: look, evaluate, merge, push."""
 
+import copy
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit import evaluation
 from kit.errors import KitError, say
+from kit.hardware import detect
 from kit.planning import plan
 from kit.runs.folder import METRICS, RunFolder
 from kit.runs.stored_task import restore_task
@@ -74,16 +76,22 @@ class Run:
         """
         from kit.policy import Policy
 
-        info, task = self._trained(), self.task
+        info, task = self._trained(), copy.copy(self.task)
+        task.max_new_tokens = info["task"]["max_new_tokens"]
         if not task.test:
             raise KitError("The task has no test rows. Hold some out with kit.Task(..., test=200).")
         if by is not None and by not in task.test[0]:
             raise KitError(f'The rows have no column "{by}". They have {", ".join(task.test[0])}.')
         if not isinstance(samples, int) or samples < 0:
             raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
-        kept = {"lora_rank": info["plan"]["lora_rank"], "load_in_4bit": info["plan"]["load_in_4bit"] and _has_gpu()}
+        kept = {
+            "lora_rank": info["plan"]["lora_rank"],
+            "load_in_4bit": info["plan"]["load_in_4bit"] and detect().is_gpu,
+        }
         chosen = plan(info["model"], task=task, **kept)
-        policy = Policy(chosen, info["revision"], template_options=info["settings"]["config"].get("chat_template_kwargs"))
+        policy = Policy(
+            chosen, info["revision"], template_options=info["settings"]["config"].get("chat_template_kwargs")
+        )
 
         def score(label: str, samples: int = 0) -> list[evaluation.Record]:
             return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
@@ -175,9 +183,3 @@ class Run:
         if info["status"] == "running" or not self.adapter.exists():
             raise KitError(f"{self.path} has not saved its adapter yet. Train into that folder again to finish it.")
         return info
-
-
-def _has_gpu() -> bool:
-    import torch
-
-    return torch.cuda.is_available()

@@ -35,7 +35,9 @@ class Grammar:
         self._start = self._matcher(spec, vocabulary) if isinstance(spec, str | Mapping) else self._tree(spec)
 
     def start(self) -> Cursor:
-        return _InList(self, self._start) if isinstance(self._start, dict) else _InMatcher(self, self._start.deep_copy())
+        return (
+            _InList(self, self._start) if isinstance(self._start, dict) else _InMatcher(self, self._start.deep_copy())
+        )
 
     def mask(self, bits: bytes) -> Mask:
         bits = bits[: self._bytes].ljust(self._bytes, b"\0")

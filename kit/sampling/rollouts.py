@@ -71,14 +71,17 @@ def roll_out(policy: "Policy", task: Task, rows: list[Row], decoding: "Decoding"
     """One episode for each row, played by the model."""
     with ExitStack() as stack:
         games = [
-            Game(_opened(task.make_env(), stack), row, task.max_turns, f"{seed} {index}") for index, row in enumerate(rows)
+            Game(_opened(task.make_env(), stack), row, task.max_turns, f"{seed} {index}")
+            for index, row in enumerate(rows)
         ]
         while waiting := _contexts(policy, games, decoding.max_new_tokens):
             seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
             for game, draft in zip(waiting, policy.sample(list(waiting.values()), seeds, decoding), strict=True):
                 assert game.observation is not None
                 text, cut_off = policy.chat.text(draft.tokens), draft.tokens[-1] not in decoding.end_ids
-                game.play(Turn(game.observation, text, draft.context, draft.tokens, draft.logprobs, draft.masks, cut_off))
+                game.play(
+                    Turn(game.observation, text, draft.context, draft.tokens, draft.logprobs, draft.masks, cut_off)
+                )
     if task.scorer is not None:
         _grade(task, [game for game in games if game.episode.turns])
     return [game.episode for game in games]

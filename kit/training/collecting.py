@@ -81,7 +81,9 @@ def describe(episodes: list[Episode], group_size: int) -> dict[str, float]:
     turns = [turn for episode in scored for turn in episode.turns]
     groups = groups_of(episodes, group_size)
     parts = [episode.parts for episode in scored]
-    surprises = [-p for turn in turns for p, mask in zip(turn.logprobs, turn.masks, strict=True) if not mask or mask.count > 1]
+    surprises = [
+        -p for turn in turns for p, mask in zip(turn.logprobs, turn.masks, strict=True) if not mask or mask.count > 1
+    ]
     replies = [tuple(turn.text for turn in episode.turns) for episode in scored]
     return {
         "reward": fmean(episode.reward for episode in scored),

@@ -11,7 +11,7 @@ from kit.hardware import Hardware
 from kit.options import check_names
 from kit.planning import Plan
 
-_SAMPLES = "The kit samples by itself, from the distribution that it trains: use temperature, top_p, top_k or min_p."
+_SAMPLES = "The kit samples by itself: use temperature, top_p, top_k or min_p."
 _FORWARD = "The kit runs its own forward pass."
 _ROWS = "The task supplies the rows, the dev split and the rewards."
 # By the start of the option's name.

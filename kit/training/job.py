@@ -54,7 +54,8 @@ class Job:
                 self._finish(supervisor)
             except BaseException:
                 supervisor.signals.hold()
-                self._stop(supervisor)
+                if not supervisor.mid_step:
+                    self._stop(supervisor)
                 raise
             finally:
                 supervisor.close()
@@ -91,7 +92,13 @@ class Job:
         micro_batches = progress.total_steps * args.gradient_accumulation_steps
         self.collector.fit_curriculum(-(-micro_batches // (args.steps_per_generation * args.num_iterations)))
         supervisor.trainer = EpisodeTrainer(
-            self.policy, args, self.collector, progress.start, settings.choice_entropy, settings.format_weight, [supervisor]
+            self.policy,
+            args,
+            self.collector,
+            progress.start,
+            settings.choice_entropy,
+            settings.format_weight,
+            [supervisor],
         )
         supervisor.trainer.train()
         supervisor.close()
@@ -139,7 +146,7 @@ class Job:
         held = evaluation.mean_of(trained[: len(rows)])
         if (free or 0.0) < (held or 0.0) - 0.1:
             say(
-                f"Warning: without its grammar the model succeeds on {free:.0%} of {len(rows)} rows, against {held:.0%}. "
+                f"Warning: without its grammar the model solves {free:.0%} of {len(rows)} rows, not {held:.0%}. "
                 "Use the grammar with the exported model too, or train with a higher format_weight or a warm_start."
             )
         return {"n": len(rows), "trained": free, "with_grammar": held}

@@ -85,11 +85,15 @@ class Learner(ABC):
             table = table.index_copy(0, to_device(cells, self.device), _one_at_a_time(jobs))
         return Scores(*table.view(len(episodes), width, -1).unbind(-1))
 
-    def _score_pack(self, pack: list[TokenSequence], temperature: float, entropy: bool, _: torch.Tensor) -> torch.Tensor:
+    def _score_pack(
+        self, pack: list[TokenSequence], temperature: float, entropy: bool, _: torch.Tensor
+    ) -> torch.Tensor:
         states, rows = self.forward(pack)
         # Targets after one prefix, under one mask, share their logits.
         followers: dict[tuple[int, Mask | None], list[tuple[int, int]]] = {}
-        targets = ((sequence, own, target) for sequence, own in zip(pack, rows, strict=True) for target in sequence.targets)
+        targets = (
+            (sequence, own, target) for sequence, own in zip(pack, rows, strict=True) for target in sequence.targets
+        )
         for order, (sequence, own, (position, mask, _cell)) in enumerate(targets):
             followers.setdefault((own[position - 1], mask), []).append((order, sequence.ids[position]))
         keys = list(followers)

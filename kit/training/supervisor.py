@@ -57,8 +57,12 @@ class Supervisor(TrainerCallback):
         self.mirror, self.args = mirror, args
         self.signals = StopSignals()
         self.trainer: Any = None
+        # While this is set, the weights are ahead of the logs.
+        self.mid_step = False
         self.optimiser_state: dict[str, Any] = {}
-        self._dev_every = _interval(config.get("eval_steps"), progress.total_steps) or max(10, -(-progress.total_steps // 3))
+        self._dev_every = _interval(config.get("eval_steps"), progress.total_steps) or max(
+            10, -(-progress.total_steps // 3)
+        )
         self._save_every = _interval(config.get("save_steps"), progress.total_steps)
         self._saves = config.get("save_strategy") != "no"
         self._history = folder.read(METRICS)
@@ -80,6 +84,7 @@ class Supervisor(TrainerCallback):
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.signals.hold()
+        self.mid_step = True
         gradients = [weight.grad for weight in self.policy.trainable.values() if weight.grad is not None]
         self._skipped = not torch.nn.utils.get_total_norm(gradients).isfinite().item()
         if self._skipped and self.trainer.accelerator.scaler is None:
@@ -96,6 +101,7 @@ class Supervisor(TrainerCallback):
         progress.step, progress.seconds = state.global_step, progress.seconds + seconds
         progress.skipped_in_a_row = progress.skipped_in_a_row + 1 if self._skipped else 0
         self._log(logs, seconds)
+        self.mid_step = False
         if self._checkpoint_is_due():
             self.checkpoint()
         self.signals.release()
@@ -142,7 +148,9 @@ class Supervisor(TrainerCallback):
     def _checkpoint_is_due(self) -> bool:
         args, step = self.args, self.progress.step
         # Episodes that are still to be trained on are not saved, so only a batch's end resumes exactly.
-        if not self._saves or step * args.gradient_accumulation_steps % (args.steps_per_generation * args.num_iterations):
+        if not self._saves or step * args.gradient_accumulation_steps % (
+            args.steps_per_generation * args.num_iterations
+        ):
             return False
         if self._save_every:
             return step - self._saved_step >= self._save_every
@@ -165,7 +173,10 @@ class Supervisor(TrainerCallback):
         row |= describe(episodes, group) | {"skipped": self._skipped}
         row |= {"seconds": seconds, "sampling_seconds": self.collector.seconds}
         if self.policy.plan.device == "cuda":
-            row |= {"memory_gib": torch.cuda.memory_allocated() / GIB, "peak_gib": torch.cuda.max_memory_allocated() / GIB}
+            row |= {
+                "memory_gib": torch.cuda.memory_allocated() / GIB,
+                "peak_gib": torch.cuda.max_memory_allocated() / GIB,
+            }
         self.folder.append(METRICS, [row])
         ranked = sorted(episodes[:group], key=lambda episode: episode.reward)
         self.folder.append(EPISODES, [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0])])

@@ -39,7 +39,9 @@ def symptoms(metrics: list[dict[str, Any]]) -> dict[str, str]:
     noise = sum(stdev(row["reward"] for row in rows) for rows in (metrics[:WINDOW], metrics[-WINDOW:])) / 2
     rose = late("reward") - early("reward") > max(3 * noise, 1e-6)
     if len(metrics) >= 3 * WINDOW and rose and late("success") <= early("success") + 0.02 and not mastered:
-        gains = {name: metrics[-1][name] - metrics[0].get(name, 0) for name in metrics[-1] if name.startswith("rewards/")}
+        gains = {
+            name: metrics[-1][name] - metrics[0].get(name, 0) for name in metrics[-1] if name.startswith("rewards/")
+        }
         culprit = max(gains, key=gains.__getitem__).removeprefix("rewards/") if gains else "the reward"
         found["reward without success"] = (
             f"The reward has risen from {early('reward'):.2f} to {late('reward'):.2f}, and the true outcome has not. "

@@ -97,7 +97,7 @@ class EpisodeTrainer(GRPOTrainer):
         batches = []
         for start in range(0, len(episodes), size):
             batch: Batch = {name: column[start : start + size] for name, column in table.items()}
-            batch |= {"episodes": episodes[start : start + size], "wanted": batch.pop("wanted").tolist()}
+            batch |= {"episodes": episodes[start : start + size], "wanted": batch["scored"].tolist()}
             batch |= {"num_items_in_batch": table["completion_mask"].sum()}
             batch |= {f"all_{name}": table[name].sum().clamp(min=1) for name in ("choices", "format")}
             batches.append({k: v.to(self.args.device) if torch.is_tensor(v) else v for k, v in batch.items()})
@@ -108,7 +108,9 @@ class EpisodeTrainer(GRPOTrainer):
                 self._remember(batches, "ref_per_token_logps")
         return batches
 
-    def compute_loss(self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
         """TRL's loss, less the entropy bonus on choices, plus the pull towards writing the grammar unaided."""
         scores = self._scores = self._score(inputs)
         loss = super().compute_loss(model, inputs)
@@ -169,7 +171,6 @@ class EpisodeTrainer(GRPOTrainer):
         teaches_format = leaders & (options > 0) & bool(self.format_weight)
         always = bool(self.beta or self._entropy_bonus_enabled or self.top_entropy_quantile < 1)
         useful = (gains[:, None] != 0) | always | (choices.any(1, keepdim=True) & bool(self.choice_entropy))
-        wanted = (free & useful) | teaches_format
         nothing = torch.zeros(len(episodes), 0, dtype=torch.long)
         return {
             "prompt_ids": nothing,
@@ -180,8 +181,7 @@ class EpisodeTrainer(GRPOTrainer):
             "advantages": gains,
             "choices": choices,
             "format": teaches_format,
-            "wanted": wanted,
-            "scored": wanted,
+            "scored": (free & useful) | teaches_format,
         }
 
     def _left_out(self, episode: Episode) -> bool:

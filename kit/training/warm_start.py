@@ -19,7 +19,9 @@ def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
     """Each observation is paired with the expert's reply to another, which teaches the format and no judgement."""
     rng = random.Random(f"{seed} warm start")
     optimizer = torch.optim.AdamW(policy.trainable.values(), LEARNING_RATES[policy.plan.preset], weight_decay=0)
-    scaler = torch.amp.GradScaler(init_scale=1024, enabled=policy.plan.dtype == "float16" and policy.plan.device == "cuda")
+    scaler = torch.amp.GradScaler(
+        init_scale=1024, enabled=policy.plan.dtype == "float16" and policy.plan.device == "cuda"
+    )
     policy.sampler.forget(free_memory=not policy.plan.keep_cache)
     for _ in trange(steps, desc="Warm start", leave=False):
         turns, others = (_expert_turns(policy, task, rng.choices(task.train, k=EPISODES_A_STEP)) for _ in range(2))

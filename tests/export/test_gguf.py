@@ -14,6 +14,7 @@ from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, models, processors
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
+import kit
 from kit.errors import KitError
 from kit.export.gguf import CONVERTER, QUANTIZER, find_tool, to_gguf
 from kit.export.merge import merge
@@ -125,6 +126,10 @@ CHATS = [
         {"role": "assistant", "content": "Yes, it is safe."},
         {"role": "user", "content": "Advert: This pill cures all diseases. Is it safe?"},
     ],
+    # The verdict turn of an ad review.
+    (task := kit.tasks.ad_review("easy"))
+    .env()
+    .reset(task.test[1] | {"setup_actions": ["query_regulations", *task.test[1]["needs"], "submit_audit"]}),
 ]
 NEW_TOKENS = 24
 

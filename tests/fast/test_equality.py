@@ -108,7 +108,9 @@ def test_a_padded_batch_samples_as_single_prompts_do(model_of, family, fast_path
 def test_a_shared_prefix_is_computed_once_and_kept_between_turns(tiny, monkeypatch):
     policy, counts = tiny_policy(tiny), []
     original = Decoder._layer
-    monkeypatch.setattr(Decoder, "_layer", lambda *args: counts.append(len(args[-1]) * (args[1] == 0)) or original(*args))
+    monkeypatch.setattr(
+        Decoder, "_layer", lambda *args: counts.append(len(args[-1]) * (args[1] == 0)) or original(*args)
+    )
     episodes = play(policy, rows=[row for row, own in enumerate(echo_task().train) if own["turns"] == 2][:2])
     sequences = [episode.turns[-1].context + episode.turns[-1].tokens for episode in episodes]
     distinct = {tuple(ids[:end]) for ids in sequences for end in range(1, len(ids))}

@@ -14,7 +14,9 @@ from tests.tiny import letter_task
 
 @pytest.fixture(scope="module")
 def run(tiny, tmp_path_factory):
-    return kit.train(letter_task(), tiny, output_dir=tmp_path_factory.mktemp("run"), steps=8, config={"learning_rate": 5e-3})
+    return kit.train(
+        letter_task(), tiny, output_dir=tmp_path_factory.mktemp("run"), steps=8, config={"learning_rate": 5e-3}
+    )
 
 
 def test_the_merged_model_gives_the_adapters_logits_in_plain_transformers(run, tiny):

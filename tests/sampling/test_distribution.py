@@ -47,7 +47,12 @@ def replies(policy, grammar):
 
 def test_a_random_model_keeps_to_each_kind_of_grammar(tiny):
     policy = tiny_policy(tiny)
-    schema = {"type": "object", "properties": {"a": {"enum": ["x", "y"]}}, "required": ["a"], "additionalProperties": False}
+    schema = {
+        "type": "object",
+        "properties": {"a": {"enum": ["x", "y"]}},
+        "required": ["a"],
+        "additionalProperties": False,
+    }
     assert {json.loads(text)["a"] for text in replies(policy, schema)} == {"x", "y"}
     assert all(re.fullmatch(r"n=\d{1,3}", text) for text in replies(policy, r"n=[0-9]{1,3}"))
     assert set(replies(policy, ["no", "no way"])) == {"no", "no way"}

@@ -69,7 +69,10 @@ def test_in_every_state_the_best_paid_action_lies_on_a_successful_path(index):
         winning = [action for action, outcome in outcomes.items() if can_succeed(*outcome)]
         shaped = task.env()
         shaped.reset(row | {"setup_actions": path})
-        for pay in ({a: step.reward for a, (_, step) in outcomes.items()}, {a: after(shaped, a)[1].reward for a in outcomes}):
+        for pay in (
+            {a: step.reward for a, (_, step) in outcomes.items()},
+            {a: after(shaped, a)[1].reward for a in outcomes},
+        ):
             assert {action for action in pay if pay[action] == max(pay.values())} <= set(winning)
         for action in set(winning) - set(VERDICTS):
             visit(outcomes[action][0], [*path, action])
@@ -143,7 +146,11 @@ def test_the_verdict_can_be_worked_out_from_the_text_alone(level):
         return [int(number) for number in re.findall(r"\d+", text)]
 
     def breaks(tool, rules, finding):
-        rule = {"analyze_image": "A picture", "check_advertiser_history": "An advertiser", "request_landing_page": "Checkout"}
+        rule = {
+            "analyze_image": "A picture",
+            "check_advertiser_history": "An advertiser",
+            "request_landing_page": "Checkout",
+        }
         limit = numbers(rules[rules.index(rule.get(tool, "The audience")) :])
         found, hard = numbers(finding), level == "hard"
         if tool == "analyze_image":

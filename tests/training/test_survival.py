@@ -102,7 +102,9 @@ def test_a_damaged_checkpoint_is_passed_over(tiny, unbroken, stopped, capsys):
 
 
 @pytest.mark.parametrize("kind", ["folder", "hub"])
-def test_with_the_folder_deleted_the_run_goes_on_from_its_mirror(tiny, tmp_path, unbroken, stopped, fake_hub, capsys, kind):
+def test_with_the_folder_deleted_the_run_goes_on_from_its_mirror(
+    tiny, tmp_path, unbroken, stopped, fake_hub, capsys, kind
+):
     mirror = str(tmp_path / "drive") if kind == "folder" else "hf://alice/mirror"
     shutil.rmtree(folder := stopped(mirror=mirror))
     assert_same_run(train(tiny, folder, mirror=mirror), unbroken)
@@ -175,8 +177,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny, tmp_path, unbroken, 
 
 
 @pytest.mark.parametrize("where", ["sampling", "forward", "backward"])
-def test_out_of_memory_repeats_the_step_with_the_same_result(tiny, tmp_path, unbroken, at_batch, monkeypatch, capsys, where):
-    owner, name = {"sampling": (Decoder, "forward"), "forward": (Decoder, "learn"), "backward": (torch.Tensor, "backward")}[where]
+def test_out_of_memory_repeats_the_step_with_the_same_result(
+    tiny, tmp_path, unbroken, at_batch, monkeypatch, capsys, where
+):
+    owner, name = {
+        "sampling": (Decoder, "forward"),
+        "forward": (Decoder, "learn"),
+        "backward": (torch.Tensor, "backward"),
+    }[where]
     original, calls = getattr(owner, name), []
 
     def failing(*args, **kwargs):

@@ -42,7 +42,9 @@ def test_with_the_rewards_shuffled_it_learns_nothing(tiny, tmp_path):
 
 @pytest.mark.parametrize("family", ["qwen2", "gpt2", "gemma2"])
 def test_any_architecture_trains_on_conversations(model_of, tmp_path, family):
-    run = kit.train(echo_task(), model_of(family), output_dir=tmp_path, steps=2, config={"beta": 0.1, "warmup_steps": 0})
+    run = kit.train(
+        echo_task(), model_of(family), output_dir=tmp_path, steps=2, config={"beta": 0.1, "warmup_steps": 0}
+    )
     assert all(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
     assert max(row["sampler_gap"] for row in run.metrics) < 1e-3
     assert run.metrics[0]["kl"] == pytest.approx(0, abs=1e-6)
@@ -151,14 +153,23 @@ def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path):
 
     kit.train(letter_task(), tiny, output_dir=tmp_path / "imports", steps=1)
     started = time.perf_counter()
-    run = kit.train(letter_task(rewards=[slow], baselines={}), tiny, output_dir=tmp_path / "run", minutes=0.25, check=False)
+    run = kit.train(
+        letter_task(rewards=[slow], baselines={}), tiny, output_dir=tmp_path / "run", minutes=0.25, check=False
+    )
     assert 5 < time.perf_counter() - started < 20
     assert 3 < run.summary()["steps"] <= json.loads((run.path / "run.json").read_text())["total_steps"]
     with pytest.raises(kit.KitError, match="leave no time to train"):
         kit.train(letter_task(), tiny, output_dir=tmp_path / "short", minutes=0.0001)
 
 
-HEALTHY = {"reward": 0.3, "success": 0.3, "frac_reward_zero_std": 0.2, "distinct_replies": 9, "length": 50, "cut_off": 0}
+HEALTHY = {
+    "reward": 0.3,
+    "success": 0.3,
+    "frac_reward_zero_std": 0.2,
+    "distinct_replies": 9,
+    "length": 50,
+    "cut_off": 0,
+}
 
 
 @pytest.mark.parametrize(

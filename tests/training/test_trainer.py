@@ -41,7 +41,9 @@ def conversations(policy):
     episodes = roll_out(policy, task, [row for row in rows for _ in range(4)], policy.decoding(6), "seed")
     for index, episode in enumerate(episodes):
         last = episode.turns[-1]
-        last.tokens, last.logprobs, last.masks = (own[: 2 + index % 4] for own in (last.tokens, last.logprobs, last.masks))
+        last.tokens, last.logprobs, last.masks = (
+            own[: 2 + index % 4] for own in (last.tokens, last.logprobs, last.masks)
+        )
     return episodes
 
 
@@ -86,7 +88,9 @@ def stock_trl(policy, episodes, args):
 def test_loss_and_gradient_equal_stock_trls_on_the_same_batch(tiny, tmp_path, options):
     policy = tiny_policy(tiny, pack_tokens=100)
     episodes, ours = conversations(policy), Record(policy)
-    EpisodeTrainer(policy, args_for(policy, tmp_path, options), lambda _: episodes, policy.weights(), callbacks=[ours]).train()
+    EpisodeTrainer(
+        policy, args_for(policy, tmp_path, options), lambda _: episodes, policy.weights(), callbacks=[ours]
+    ).train()
     theirs = stock_trl(tiny_policy(tiny), episodes, args_for(policy, tmp_path, options))
     assert len(ours.losses) == options.get("max_steps", 1)
     assert ours.losses == pytest.approx(theirs.losses, abs=2e-4)
@@ -96,7 +100,12 @@ def test_loss_and_gradient_equal_stock_trls_on_the_same_batch(tiny, tmp_path, op
 
 
 def test_trls_private_methods_are_as_the_trainer_expects():
-    assert list(inspect.signature(GRPOTrainer.training_step).parameters) == ["self", "model", "inputs", "num_items_in_batch"]
+    assert list(inspect.signature(GRPOTrainer.training_step).parameters) == [
+        "self",
+        "model",
+        "inputs",
+        "num_items_in_batch",
+    ]
     loss = inspect.getsource(GRPOTrainer._compute_loss)
     assert "per_token_logps, entropies, aux_loss = self._get_per_token_logps_and_entropies(" in loss
     assert all(name in loss for name in ("_entropy_bonus_enabled", "_last_world_entropy", "_metrics"))
@@ -122,7 +131,9 @@ def test_the_kits_own_terms_pull_the_right_way(tiny, tmp_path, term, column):
         return getattr(policy.learner.score(episodes, [[True] * 30] * 8), column).sum().item()
 
     before = total()
-    EpisodeTrainer(policy, args_for(policy, tmp_path, {"learning_rate": 0.01}), lambda _: episodes, **{term: 1.0}).train()
+    EpisodeTrainer(
+        policy, args_for(policy, tmp_path, {"learning_rate": 0.01}), lambda _: episodes, **{term: 1.0}
+    ).train()
     assert total() > before if term == "choice_entropy" else total() < before
 
 

@@ -1,4 +1,4 @@
-"""The review itself. Each turn shows the whole case file as a fresh context, so a mid-episode row looks like any turn."""
+"""The review itself. Each turn shows the whole case file afresh, so a mid-episode row looks like any turn."""
 
 import json
 from collections.abc import Mapping

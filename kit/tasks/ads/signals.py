@@ -3,7 +3,12 @@
 import random
 from typing import NamedTuple
 
-IMAGE, HISTORY, PAGE, ID = "analyze_image", "check_advertiser_history", "request_landing_page", "request_id_verification"
+IMAGE, HISTORY, PAGE, ID = (
+    "analyze_image",
+    "check_advertiser_history",
+    "request_landing_page",
+    "request_id_verification",
+)
 LABELS = {IMAGE: "Image", HISTORY: "History", PAGE: "Landing page", ID: "ID check"}
 
 
