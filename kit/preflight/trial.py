@@ -115,7 +115,7 @@ def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
     yield Finding(
         "stop" if over > len(rows) / 2 else "warning",
         "long prompts",
-        f'{over} of {len(every_row)} in the column "prompt" pass {room} tokens, which is what the model leaves beside a reply. '
+        f'{over} of {len(every_row)} in the column "prompt" pass the {room} tokens that leave room for a reply. '
         "They are left out, never cut. Shorten them, lower max_new_tokens, or choose a model with a longer context.",
     )
 
