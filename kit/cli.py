@@ -53,6 +53,7 @@ def _train(args: argparse.Namespace) -> Result:
         minutes=args.minutes,
         seed=args.seed,
         check=not args.no_check,
+        accept_changes=args.accept_changes,
         mirror=args.mirror,
         push=args.push or os.environ.get("HF_REPO"),
         **_settings(args),
@@ -172,6 +173,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--mirror", help="a folder, or hf://user/name, to keep a copy of the run in")
     train.add_argument("--push", metavar="REPO", help="merge and push when done; by default $HF_REPO")
     train.add_argument("--no-check", action="store_true", help="skip the preflight")
+    train.add_argument("--accept-changes", action="store_true", help="resume although the task's code was edited")
     rows.add_argument("file")
     for name, purpose in _ROW_OPTIONS.items():
         rows.add_argument(f"--{name}", help=purpose)

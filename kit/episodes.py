@@ -63,7 +63,8 @@ class Episode:
 
     row: Row
     turns: list[Turn] = field(default_factory=list)
-    success: bool = False
+    # None where the environment never said.
+    success: bool | None = None
     lost: str | None = None
 
     @property
@@ -88,7 +89,7 @@ class Episode:
             "row": self.row,
             "reward": self.reward,
             "parts": self.parts,
-            "success": self.success,
+            "success": bool(self.success),
             "lost": self.lost,
             "tokens": self.length,
             "turns": [{"observation": t.observation, "reply": t.text, "reward": t.reward} for t in self.turns],

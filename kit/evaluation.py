@@ -59,7 +59,11 @@ def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[R
 def _success_of(policy: FixedPolicy, task: Task) -> float:
     if task.scorer is None:
         return mean_of([play_fixed(task, row, policy).record() for row in task.test]) or 0.0
-    steps = task.grade(task.test, [policy(None, row) for row in task.test])
+    try:
+        steps = task.grade(task.test, [policy(None, row) for row in task.test])
+    except KitError:
+        # A reward that relies on its grammar may refuse a bare answer, which then was no policy to beat.
+        return 0.0
     return fmean([bool(step.success) for step in steps if step] or [0.0])
 
 

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from kit.errors import KitError
+
 GIB = 2**30
 
 
@@ -14,6 +16,11 @@ class Hardware:
     vram_gib: float = 0.0
     capability: tuple[int, int] | None = None
     ram_gib: float | None = None
+
+    def __post_init__(self) -> None:
+        is_pair = isinstance(self.capability, tuple | list) and len(self.capability) == 2
+        if (self.vram_gib or self.capability is not None) and not is_pair:
+            raise KitError(f"A GPU needs its compute capability as a pair, such as (7, 5), not {self.capability!r}.")
 
     @property
     def is_gpu(self) -> bool:

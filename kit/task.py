@@ -1,9 +1,12 @@
 """A task: rows in three splits, and how a reply to them is scored."""
 
+import inspect
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from kit.data import STAGE, split_rows
@@ -73,15 +76,21 @@ class Task:
         sizes = {"max_turns": max_turns, "max_new_tokens": max_new_tokens}
         sizes |= {"prompt_tokens": prompt_tokens, "episode_tokens": episode_tokens}
         check_options(sizes, dict.fromkeys(sizes, int), "A task")
+        if baselines is not None and not (isinstance(baselines, Mapping) and all(map(callable, baselines.values()))):
+            raise KitError('baselines are functions by name, such as {"always yes": lambda env, row: "yes"}.')
+        try:
+            inspect.signature(env or PromptEnv).bind()
+        except TypeError as error:
+            raise KitError(f"env is called with no arguments, but is {error}. Pass env=lambda: MyEnv(...).") from None
         self.name = name
         self.scorer = None if rewards is None else Scorer(rewards)
         self.outcome = None if success is None else Scorer(success)
         self.make_env = env or PromptEnv
         self.train, self.dev, self.test = _splits(self._checked(rows), self._held_out(test), self._held_out(dev))
-        self.grammar = list(grammar) if isinstance(grammar, tuple | set) else grammar
+        self.grammar = _checked_grammar(grammar)
         self.max_turns = max_turns or (1 if env is None else 16)
         self.max_new_tokens = max_new_tokens
-        self.prompt_tokens = prompt_tokens or (_longest_prompt(self.train) if env is None else 512)
+        self.prompt_tokens = prompt_tokens or (_long_prompt(self.train) if env is None else 512)
         self.episode_tokens = episode_tokens or max(max_new_tokens, min(4096, self._longest_conversation()))
         self.baselines = always(self._constant_replies()) if baselines is None else dict(baselines)
         self.shuffle = STAGE not in self.train[0] if shuffle is None else shuffle
@@ -90,6 +99,8 @@ class Task:
         self.settings = dict(settings or {})
         self.small = small
         self.harder = harder
+        # For rewards that take TRL's `trainer_state`. Training puts the real one here.
+        self.trainer_state: Any = SimpleNamespace(global_step=0, max_steps=1)
         # Where the task was built, so that a run folder can build it again.
         self.source: dict[str, Any] | None = None
 
@@ -105,8 +116,9 @@ class Task:
         assert self.scorer is not None
         # A reply that no model wrote has no ids, and a reward may count them: four characters stand for one.
         ids = ids or [[0] * (len(reply) // 4 + 1) for reply in replies]
-        scores = self.scorer(rows, replies, ids)
-        judge, outcomes = (self.outcome, self.outcome(rows, replies, ids)) if self.outcome else (self.scorer, scores)
+        call: dict[str, Any] = {"completion_ids": ids, "trainer_state": self.trainer_state}
+        scores = self.scorer(rows, replies, **call)
+        judge, outcomes = (self.outcome, self.outcome(rows, replies, **call)) if self.outcome else (self.scorer, scores)
         steps: list[Step | None] = []
         for values, outcome in zip(scores, outcomes, strict=True):
             if values is None or outcome is None:
@@ -183,9 +195,23 @@ def _say(reply: str, env: Any, row: Row) -> str:
     return reply
 
 
-def _longest_prompt(rows: list[Row]) -> int:
+def _checked_grammar(grammar: Any) -> GrammarSpec | None:
+    if grammar is None or isinstance(grammar, str | Mapping):
+        return grammar
+    if isinstance(grammar, re.Pattern):
+        return grammar.pattern
+    if not isinstance(grammar, Collection) or not all(isinstance(reply, str) for reply in grammar):
+        raise KitError(
+            f"The grammar is {grammar!r:.60}. Give a list of strings, a regular expression or a JSON schema."
+        )
+    return sorted(grammar) if isinstance(grammar, Set) else list(grammar)
+
+
+def _long_prompt(rows: list[Row]) -> int:
     # Planning runs before any download, so there is no tokenizer: 3.5 characters a token, and the chat template.
-    return round(max(len(str(row["prompt"])) for row in rows) / 3.5) + 32
+    # A rare giant should not decide the model; if it runs out of memory, that step is repeated in smaller pieces.
+    lengths = sorted(len(str(row["prompt"])) for row in rows)
+    return round(lengths[int(0.98 * (len(lengths) - 1))] / 3.5) + 32
 
 
 def _splits(

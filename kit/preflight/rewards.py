@@ -1,17 +1,22 @@
 """Checks on the reward, without a model: a right reply should earn more than any that cheats or gives up."""
 
+import math
 import random
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
 from kit.episodes import Episode, Row, Turn
 from kit.preflight.findings import Finding
+from kit.rewards import json_format
 from kit.rewards.gold import gold_reply
 from kit.sampling.rollouts import play_fixed
-from kit.task import Task
+from kit.task import GrammarSpec, Task, always
 
 ROWS_TRIED = 24
+BARRED = "barred by the grammar"
 JUNK = "qzv lorem ipsum !!"
 # A user's own reward expects the answer in some wrapping that the kit cannot know. These are the usual ones.
 WRAPPINGS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#### {}", '{{"answer": "{}"}}')
@@ -51,13 +56,15 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
             f"the last kit.Step, and check that max_turns={task.max_turns} is enough.",
         )
         return
-    cheats = {"an empty reply": play(lambda env, row: ""), "junk": play(lambda env, row: JUNK)}
+    worthless = {"an empty reply": "", "junk": JUNK}
+    cheats = {
+        label: play(*always([text]).values()) for label, text in worthless.items() if _can_write(task.grammar, text)
+    }
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
     assert task.scorer is not None
-    judge = task.outcome or task.scorer
     first = task.scorer.names[0]
     answers = [str(task.gold_reply(row)) for row in rows]
     others = [next((other for other in answers[i:] + answers if other != own), JUNK) for i, own in enumerate(answers)]
@@ -69,42 +76,27 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
     def telling(wrapping: str) -> tuple[float, ...]:
         """The reward's own wrapping is the one in which it tells right from wrong, whichever it prefers."""
         right, wrong = (_mean(plays, "success") or 0 for plays in tried[wrapping])
-        return abs(right - wrong), right, _mean(tried[wrapping][0]) or 0
+        reward = _mean(tried[wrapping][0])
+        return abs(right - wrong), right, -math.inf if reward is None else reward
 
-    tried = {own: (play(answers, own), play(others, own)) for own in (WRAPPINGS[:1] if knows_its_form else WRAPPINGS)}
+    wrappings = WRAPPINGS[:1] if knows_its_form or isinstance(task.grammar, list) else WRAPPINGS
+    tried = {own: (play(answers, own), play(others, own)) for own in wrappings}
     wrapping = max(tried, key=telling)
     gold, wrong = tried[wrapping]
-    rate = _mean(gold, "success")
-    if rate is None:
-        yield Finding("stop", "outage", f"{', '.join(task.scorer.names)} scored no reply. Check what it calls.")
-        return
-    if _share_earning(wrong, gold, more=True) > 0.5:
+    if barred := [answer for answer, episode in zip(answers, gold, strict=True) if episode.lost == BARRED]:
         yield Finding(
-            "stop",
-            "gold",
-            f"a wrong answer earns more than the gold one from {_best_payer(wrong, gold, first)}. "
-            "Check its sign and its weight, and that the answer column lines up with the prompts.",
+            "warning",
+            "grammar",
+            f"it cannot write {len(barred)} of {len(answers)} gold answers as they stand, such as {barred[0]!r:.60}. "
+            "Make sure that it allows a right reply to every row.",
         )
-        return
-    if rate < 0.9:
-        failed = next(episode for episode in gold if not episode.lost and not episode.success)
-        yield Finding(
-            "stop" if knows_its_form and rate < 0.5 else "warning",
-            "gold",
-            f'{judge.names[0]} gives 1 to only {rate:.0%} of the gold answers in the column "answer": '
-            f"{failed.turns[0].text!r:.60} gets {failed.parts.get(first, 0):g}. Compare like with like (text or "
-            "number, case, spaces), put the reward that judges the answer first, or pass success=.",
-        )
-        if rate < 0.5:
+        if len(barred) == len(answers):
             return
-    if len(set(answers)) > 1 and _share_earning(wrong, gold) > 0.9:
-        yield Finding(
-            "stop",
-            "constant",
-            f"a wrong answer earns as much as the gold one from {', '.join(task.scorer.names)}, so the model would "
-            'learn the format and not the task. Add a reward that reads the column "answer".',
-        )
-        return
+    if fault := _judging_fault(task, gold, wrong, knows_its_form, len(set(answers)) > 1):
+        yield fault
+        # Unless the gold answer is paid for, in the wrapping tried, nothing can be compared with it.
+        if fault.level == "stop" or _share_earning(wrong, gold) > 0.5:
+            return
     hedges = [f"{own} or {other}" for own, other in zip(answers, others, strict=True)]
     lazy = {
         "the prompt, echoed": play([_last_message(row) for row in rows]),
@@ -112,6 +104,53 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
         **{label: play([policy(None, row) for row in rows], wrapping) for label, policy in task.baselines.items()},
     }
     yield from _compare(gold, {"an empty reply": play([""] * len(rows)), "junk": play([JUNK] * len(rows))}, lazy, first)
+
+
+def _judging_fault(task: Task, gold: Plays, wrong: Plays, knows_its_form: bool, answers_vary: bool) -> Finding | None:
+    """Whether the rewards tell a right answer from a wrong one."""
+    assert task.scorer is not None
+    names, judge = ", ".join(task.scorer.names), (task.outcome or task.scorer).names[0]
+    rate, wrong_rate = _mean(gold, "success"), _mean(wrong, "success")
+    if rate is None:
+        return Finding(
+            "stop",
+            "outage",
+            f'{names} gave no value for any gold answer. Check that it returns a number, that the column "answer" '
+            "holds what it expects, and that whatever it calls is running.",
+        )
+    if wrong_rate is None and wrong[0].lost != BARRED:
+        return Finding("stop", "gold", f"{names} returns None for a wrong answer, which leaves it unscored. Return 0.")
+    if _share_earning(wrong, gold, more=True) > 0.5:
+        return Finding(
+            "stop",
+            "gold",
+            f"a wrong answer earns more than the gold one from {_best_payer(wrong, gold, judge)}. "
+            "Check its sign and its weight, and that the answer column lines up with the prompts.",
+        )
+    if rate < 0.9:
+        failed = next(episode for episode in gold if not episode.lost and not episode.success)
+        return Finding(
+            "stop" if knows_its_form and rate < 0.5 else "warning",
+            "gold",
+            f'{judge} gives 1 to only {rate:.0%} of the gold answers in the column "answer": '
+            f"{failed.turns[0].text!r:.60} earns {failed.reward:g}. Compare like with like (text or number, case, "
+            "spaces), put the reward that judges the answer first, or pass success=.",
+        )
+    if answers_vary and _share_earning(wrong, gold) > 0.9:
+        return Finding(
+            "stop",
+            "constant",
+            f"a wrong answer earns as much as the gold one from {names}, so the model would learn the format and "
+            'not the task. Add a reward that reads the column "answer".',
+        )
+    if answers_vary and (wrong_rate or 0) > 0.9:
+        return Finding(
+            "stop",
+            "success",
+            f"wrong answers count as successes, because the outcome is judged by {judge}. "
+            "Put the reward that judges the answer first, or pass it as success=.",
+        )
+    return None
 
 
 def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], scorer: str) -> Iterator[Finding]:
@@ -133,17 +172,27 @@ def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], s
 
 
 def _graded(task: Task, rows: list[Row], replies: list[str]) -> Plays:
-    steps = task.grade(rows, replies)
-    return [
-        Episode(row, [Turn("", reply, reward=step.reward, parts=step.parts)], bool(step.success))
-        if step
-        else Episode(row, lost="unscored")
-        for row, reply, step in zip(rows, replies, steps, strict=True)
-    ]
+    """A reply that the grammar bars is not tried: a reward may rely on never meeting one."""
+    episodes = [Episode(row, lost=BARRED) for row in rows]
+    tried = [index for index, reply in enumerate(replies) if _can_write(task.grammar, reply)]
+    for index, step in zip(tried, task.grade([rows[i] for i in tried], [replies[i] for i in tried]), strict=True):
+        turns = [Turn("", replies[index], reward=step.reward, parts=step.parts)] if step else []
+        episodes[index] = Episode(rows[index], turns, bool(step and step.success), None if step else "unscored")
+    return episodes
+
+
+def _can_write(grammar: GrammarSpec | None, reply: str) -> bool:
+    if isinstance(grammar, Mapping):
+        return bool(json_format(dict(grammar))([reply])[0])
+    if isinstance(grammar, str):
+        with suppress(re.error):  # The sampler's own compiler will say what is wrong with it.
+            return re.fullmatch(grammar, reply) is not None
+        return False
+    return grammar is None or reply in grammar
 
 
 def _mean(plays: Plays, field: str = "reward") -> float | None:
-    values = [getattr(episode, field) for episode in plays if not episode.lost]
+    values = [getattr(episode, field) or 0 for episode in plays if not episode.lost]
     return fmean(values) if values else None
 
 

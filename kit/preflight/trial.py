@@ -38,6 +38,13 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
     if lost.total() == len(episodes):
         return
     figures = describe(episodes, collector.group_size)
+    if all(episode.success is None for episode in episodes):
+        yield Finding(
+            "warning",
+            "success",
+            "no episode said whether it succeeded, and results are judged by that alone, not by the reward. "
+            "Return kit.Step(..., done=True, success=True or False) with the last step.",
+        )
     yield _signal(episodes, figures, collector, settings)
     if figures["cut_off"] > 0.25:
         yield Finding(
@@ -123,7 +130,12 @@ def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
 def _signal(episodes: list[Episode], figures: dict[str, float], collector: Collector, settings: Settings) -> Finding:
     task, groups = collector.task, groups_of(episodes, collector.group_size)
     differing = sum(bool(spread(group)) for group in groups)
-    if figures["success"] >= 0.95 and (task.harder or not differing) and figures["cut_off"] < 0.5:
+    if (
+        figures["success"] >= 0.95
+        and not figures["lost"]
+        and (task.harder or not differing)
+        and figures["cut_off"] < 0.5
+    ):
         return Finding(
             "warning",
             "mastered",

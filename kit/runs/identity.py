@@ -1,8 +1,12 @@
 """Whether two calls mean the same run. Code and rows are kept as hashes, so that a key inside them is never stored."""
 
+import ast
 import hashlib
 import inspect
 import json
+import re
+import sys
+import textwrap
 from collections.abc import Mapping
 from functools import partial
 from types import CodeType
@@ -11,6 +15,8 @@ from typing import Any
 from kit.task import Task
 
 _PLAIN = (str, int, float, bool, type(None))
+# A renewed key is no new setting.
+_CREDENTIAL = re.compile(r"(api_?key|token|secret|password)$", re.I)
 
 
 def digest(value: Any) -> str:
@@ -31,9 +37,13 @@ def task_identity(task: Task) -> dict[str, Any]:
     }
 
 
+# What `accept_changes` lets through: code that was mended, as opposed to another task.
+CODE = ("rewards", "success", "environment")
+
+
 def changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     now = json.loads(json.dumps(now, default=str))
-    hashed = ("rows", "rewards", "success", "environment", "grammar", "the task's settings")
+    hashed = (*CODE, "rows", "grammar", "the task's settings")
     return [
         name if name in hashed else f"{name} (was {before.get(name, 'unset')}, now {now.get(name, 'unset')})"
         for name in sorted(before.keys() | now.keys())
@@ -46,34 +56,55 @@ def code_digest(value: Any) -> str:
 
 
 def _essence(value: Any, depth: int) -> Any:
-    """What a function or a class says, apart from its comments, its layout and the version of Python."""
-    if isinstance(value, _PLAIN) or not depth:
-        return value if isinstance(value, _PLAIN) else None
+    """What a function, a class or an object says, apart from its comments, its layout and the version of Python."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, re.Pattern):
+        return value.pattern
     if isinstance(value, partial):
         return _essence([value.func, value.args, value.keywords], depth)
     if isinstance(value, Mapping):
         return {str(key): _essence(item, depth) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_essence(item, depth) for item in value]
+    if not depth or inspect.ismodule(value):
+        return None
     if inspect.ismethod(value):
-        return _essence(value.__func__, depth)
+        return _essence([value.__func__, value.__self__], depth - 1)
     if not (inspect.isfunction(value) or inspect.isclass(value)):
-        return _essence(type(value), depth - 1)
-    # A closure's lists and dicts are as often its state as its settings, so only plain values count.
-    cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-    closed_over = [_essence(cell, depth - 1) for cell in cells if isinstance(cell, _PLAIN) or callable(cell)]
-    if value.__module__.split(".")[0] in ("kit", "builtins"):
-        # An upgrade of the kit must not part a run from its checkpoints.
-        return [value.__name__, closed_over]
+        # A validator of JSON is its schema.
+        return [_essence(type(value), depth - 1), _settings(getattr(value, "__dict__", {}), 0), _schema(value)]
+    library = "site-packages" in (getattr(sys.modules.get(value.__module__), "__file__", None) or "")
+    ours = (value.__module__ or "").split(".")[0] == "kit"
     if inspect.isclass(value):
-        return {name: _essence(member, depth - 1) for name, member in inspect.getmembers(value, inspect.isfunction)}
-    return [_words(value), closed_over]
+        # An upgrade of the kit or of a library must not part a run from its checkpoints.
+        members = {
+            k: v
+            for base in value.__mro__[-2::-1]
+            for k, v in vars(base).items()
+            if not k.startswith("__") or callable(v)
+        }
+        return value.__name__ if ours or library or value.__module__ == "builtins" else _settings(members, depth - 1)
+    seen = inspect.getclosurevars(value)
+    if ours or library:
+        return [value.__name__, _settings(seen.nonlocals, depth - 1)]
+    return [_words(value), _settings({**seen.globals, **seen.nonlocals}, depth - 1)]
+
+
+def _settings(names: Mapping[str, Any], depth: int) -> dict[str, Any]:
+    """Those that look like settings. A list or a dict is as often a cache or a log, unless named as a constant."""
+    return {
+        name: _essence(value, depth)
+        for name, value in names.items()
+        if (name.isupper() or not isinstance(value, list | dict | set)) and not _CREDENTIAL.search(name)
+    }
+
+
+def _schema(value: Any) -> Any:
+    return value.schema if type(value).__module__.startswith("jsonschema") else None
 
 
 def _words(function: Any) -> Any:
-    import ast
-    import textwrap
-
     try:
         return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
     except (OSError, SyntaxError):

@@ -64,6 +64,7 @@ class Run:
 
         figure = plot_run(self.metrics, self._folder.info())
         if file is not None:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(file, dpi=110)
         return figure
 
@@ -84,6 +85,12 @@ class Run:
             raise KitError(f'The rows have no column "{by}". They have {", ".join(task.test[0])}.')
         if not isinstance(samples, int) or samples < 0:
             raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
+        base, warm = (self._folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
+        if [record["row"] for record in base] != json.loads(json.dumps(task.test, default=str)):
+            raise KitError(
+                "This task's test rows are not the ones that the run held out, so it may have trained on them. "
+                "Give the task, and its data, as they were."
+            )
         kept = {
             "lora_rank": info["plan"]["lora_rank"],
             "load_in_4bit": info["plan"]["load_in_4bit"] and detect().is_gpu,
@@ -96,9 +103,7 @@ class Run:
         def score(label: str, samples: int = 0) -> list[evaluation.Record]:
             return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
 
-        base, warm = (self._folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
-        same_rows = [record["row"] for record in base] == json.loads(json.dumps(task.test, default=str))
-        if not same_rows or (task.grammar is not None and not grammar):
+        if task.grammar is not None and not grammar:
             base, warm = score("Untrained"), []
         base_samples = score("Untrained, sampled", samples) if samples else []
         policy.load_adapter(self.adapter)

@@ -39,7 +39,7 @@ class Game:
             raise KitError(f"{name}.step gave a reward of {step.reward!r}. Give a finite number.")
         turn = self.episode.turns[-1]
         turn.reward, turn.parts = float(step.reward), {part: float(value) for part, value in step.parts.items()}
-        self.episode.success = bool(step.success)
+        self.episode.success = None if step.success is None else bool(step.success)
         if not step.done and len(self.episode.turns) < self.max_turns:
             self.observation = self._checked(step.observation, "step")
 
@@ -124,6 +124,6 @@ def _grade(task: Task, games: list[Game]) -> None:
     steps = task.grade([game.episode.row for game in games], [t.text for t in turns], [t.tokens for t in turns])
     for game, step in zip(games, steps, strict=True):
         if step is None:
-            game.episode.lost = "a reward function was unavailable or gave no value"
+            game.episode.lost = "a reward function was unavailable, or every one returned None"
         else:
             game.settle(step)

@@ -89,7 +89,7 @@ def describe(episodes: list[Episode], group_size: int) -> dict[str, float]:
         "reward": fmean(episode.reward for episode in scored),
         "reward_std": fmean(map(spread, groups)),
         "frac_reward_zero_std": fmean(not spread(group) for group in groups),
-        "success": fmean(episode.success for episode in scored),
+        "success": fmean(bool(episode.success) for episode in scored),
         **{f"rewards/{name}": fmean(own.get(name, 0.0) for own in parts) for name in sorted(set().union(*parts))},
         # The mean surprise of sampled tokens estimates the entropy without another pass over the vocabulary.
         "entropy": fmean(surprises or [0.0]),

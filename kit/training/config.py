@@ -1,7 +1,9 @@
 """TRL's options: laying the user's over the plan, and refusing by name those that the kit cannot honour."""
 
 import dataclasses
+import importlib.util
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ REFUSED = {
     ("model_init_kwargs", "trust_remote_code"): "The plan loads the model: pass its keywords to kit.train.",
     ("sync_ref_model",): "The reference is the policy that training started from.",
     ("reward_weights", "multi_objective"): "Weigh rewards in the task: rewards=[(function, weight), ...].",
+    ("max_prompt_length",): "TRL has dropped it, and the kit never cuts a prompt.",
     ("max_tool_calling",): "Set the task's max_turns.",
     ("num_generations_eval", "eval_on_start", "metric_for_best", "load_best_model", "data_seed"): _ROWS,
     ("push_to_hub", "hub_"): "Use push= or run.push().",
@@ -83,6 +86,8 @@ def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, fo
         for starts, reason in REFUSED.items():
             if name.startswith(starts) and value and value != defaults.get(name):
                 raise KitError(f'The kit cannot honour the config\'s "{name}". {reason}')
+        if type(defaults.get(name)) in (int, float) and not isinstance(value, int | float | None):
+            raise KitError(f"The config's {name} is {value!r}. Give a number.")
     check_names(options, defaults, "GRPOConfig")
     planned = {
         "num_generations": plan.group_size,
@@ -128,6 +133,11 @@ def _check_values(args: Any) -> None:
     for name, values in allowed.items():
         if getattr(args, name) not in values:
             raise KitError(f"The config's {name} is {getattr(args, name)!r}. Choose one of {', '.join(values)}.")
+    needed = {*args.report_to} & {"tensorboard", "wandb", "trackio", "mlflow"}
+    needed |= {"bitsandbytes"} if re.search("8bit|paged", args.optim.value) else set()
+    for package in needed:
+        if importlib.util.find_spec(package) is None:
+            raise KitError(f"The config's optim or report_to needs {package}. Run `pip install {package}`.")
     for name in ("temperature", "top_p", "max_completion_length", "learning_rate"):
         if not isinstance(getattr(args, name), int | float) or getattr(args, name) <= 0:
             raise KitError(f"The config's {name} is {getattr(args, name)!r}. Give a number above zero.")

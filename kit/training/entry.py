@@ -16,7 +16,7 @@ from kit.errors import KitError, say
 from kit.hardware import GIB
 from kit.planning import Plan
 from kit.runs.folder import RunFolder
-from kit.runs.identity import changes, digest, task_identity
+from kit.runs.identity import CODE, changes, digest, task_identity
 from kit.runs.run import Run
 from kit.runs.stored_task import store_task
 from kit.shapes import read_shape
@@ -40,6 +40,7 @@ def train(
     seed: int | None = None,
     config: Any = None,
     check: bool = True,
+    accept_changes: bool = False,
     mirror: str | Path | None = None,
     push: str | None = None,
     **options: Any,
@@ -51,13 +52,14 @@ def train(
     steps, minutes: how long to train. Given both, whichever ends first.
     config: a dict of TRL's options, laid over the plan, or a whole `GRPOConfig`.
     check: run the preflight first, and stop if training cannot work.
+    accept_changes: resume in `output_dir` although the code of the rewards or the environment was edited.
     mirror: a folder, or "hf://user/name", that keeps a copy of the run for when this machine is gone.
     push: a Hub repo for the merged model. Access is checked before training.
     options: `warm_start`, `choice_entropy`, `format_weight`, or any of the plan's fields.
     """
     began = time.perf_counter()
     request = Request.of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
-    identity = task_identity(task) | {"model": request.model} | request.options
+    identity = task_identity(task) | {"model": request.model, "seed": 0} | request.options
     identity |= {f"config.{name}": value for name, value in request.config.items()}
     identity = {name: value for name, value in identity.items() if name not in FREE_TO_CHANGE}
     slug = re.sub(r"\W+", "-", task.name.split(" (")[0]).strip("-")
@@ -70,9 +72,10 @@ def train(
 
         push = check_access(push)
     with folder.locked():
-        copy = _restored(mirror, folder)
+        earlier = _earlier_run(folder, identity, accept_changes)
+        copy = _restored(mirror, folder, identity, accept_changes)
         try:
-            earlier = _earlier_run(folder, identity)
+            earlier = earlier or _earlier_run(folder, identity, accept_changes)
             if earlier and earlier["status"] == "finished":
                 say(f"{folder.path} is finished, and is not trained again.")
             else:
@@ -91,7 +94,9 @@ def train(
     return run
 
 
-def _restored(target: str | Path | None, folder: RunFolder) -> "Mirror | None":
+def _restored(
+    target: str | Path | None, folder: RunFolder, identity: dict[str, Any], accept_changes: bool
+) -> "Mirror | None":
     if not target:
         return None
     from kit.mirrors import open_mirror
@@ -99,17 +104,29 @@ def _restored(target: str | Path | None, folder: RunFolder) -> "Mirror | None":
     mirror = open_mirror(str(target))
     mirror.check()
     if mirror.restore(folder.path):
+        if changed := _refused_changes(folder.info(), identity, accept_changes):
+            # The folder was empty a moment ago, and the mirror still has all of this.
+            for path in folder.path.glob("[!.]*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            raise KitError(
+                f"The mirror {target} holds a run with other settings: {'; '.join(changed)}. "
+                "Put them back to resume it, or give the new run a mirror of its own."
+            )
         say(f"Restored the run from {target}.")
     return mirror
 
 
-def _earlier_run(folder: RunFolder, identity: dict[str, Any]) -> dict[str, Any] | None:
+def _refused_changes(info: dict[str, Any], identity: dict[str, Any], accept_changes: bool) -> list[str]:
+    return [change for change in changes(info["identity"], identity) if not (accept_changes and change in CODE)]
+
+
+def _earlier_run(folder: RunFolder, identity: dict[str, Any], accept_changes: bool) -> dict[str, Any] | None:
     if not folder.holds_a_run():
         if any(not name.startswith(".") and name != "rows" for name in os.listdir(folder.path)):
             raise KitError(f"{folder.path} holds files that are no run's. Choose a new or empty output_dir.")
         return None
     info = folder.info()
-    if not (changed := changes(info["identity"], identity)):
+    if not (changed := _refused_changes(info, identity, accept_changes)):
         return info
     if "total_steps" not in info:
         # It was refused or killed before its first step, so there is nothing to keep.
@@ -118,6 +135,8 @@ def _earlier_run(folder: RunFolder, identity: dict[str, Any]) -> dict[str, Any] 
     raise KitError(
         f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "
         "Put them back to resume it, or choose another output_dir for a new run."
+        + " To go on with mended code, pass accept_changes=True."
+        * (set(changed) <= set(CODE))
     )
 
 
@@ -171,6 +190,8 @@ def _run_job(
             plan=asdict(settings.plan),
             versions=versions(),
         )
+    elif changes(earlier["identity"], identity):
+        folder.update(identity=identity, task=store_task(settings.task, folder))
     job.run()
 
 

@@ -129,7 +129,10 @@ class Job:
             supervisor.checkpoint()
             self._save_adapter(step)
             self.folder.update(status="stopped", steps=step)
-            say(f"Stopped after step {step}, and saved in {self.folder.path}. Train again to resume.")
+            say(
+                f"Stopped after step {step}, and saved in {self.folder.path}. Train again to resume; after mending "
+                "a reward or an environment, give that folder as output_dir, with accept_changes=True."
+            )
         except (KitError, OSError, RuntimeError) as error:
             say(f"Could not save on stopping ({error}). Train again to resume from the last checkpoint.")
 
@@ -137,12 +140,21 @@ class Job:
         records = evaluation.score(self.policy, self.task, self.task.test, label)
         self.folder.write(f"evals/{name}.jsonl", records)
         if records:
-            say(f"{label}: {evaluation.mean_of(records):.1%} of {len(records)} held-out episodes succeed.")
+            lost = [record["lost"] for record in records if record["lost"]]
+            say(
+                f"{label}: {evaluation.mean_of(records):.1%} of {len(records) - len(lost)} held-out episodes succeed."
+                + (f" Another {len(lost)} were not scored: {lost[0]}." if lost else "")
+            )
         return records
 
-    def _unaided(self, trained: list[evaluation.Record]) -> dict[str, Any]:
+    def _unaided(self, trained: list[evaluation.Record]) -> dict[str, Any] | None:
         rows = self.task.test[:UNAIDED_ROWS]
-        free = evaluation.mean_of(evaluation.score(self.policy, self.task, rows, "Without the grammar", grammar=False))
+        try:
+            free = evaluation.mean_of(evaluation.score(self.policy, self.task, rows, "No grammar", grammar=False))
+        except KitError as error:
+            # Code that relies on the grammar may well crash on a reply that breaks it.
+            say(f"The model could not be scored without its grammar. {error}")
+            return None
         held = evaluation.mean_of(trained[: len(rows)])
         if (free or 0.0) < (held or 0.0) - 0.1:
             say(

@@ -75,6 +75,8 @@ class Request:
         hardware = None
         if isinstance(model, Plan):
             options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
+        if model and Path(model).expanduser().is_dir():
+            model = Path(model).expanduser().resolve()
         given = {name: value for name, value in as_options(config).items() if name != "output_dir"}
         return cls(task, str(model) if model else None, given, options, hardware, hasattr(config, "num_generations"))
 
@@ -82,7 +84,11 @@ class Request:
         hardware = Hardware("CPU") if self.config.get("use_cpu") else self.hardware or detect()
         if hardware.is_gpu and not detect().is_gpu:
             raise KitError(f"The plan is for a {hardware.name}, and this machine has no GPU. Plan again here.")
-        overrides = plan_overrides(self.config, hardware) | {k: v for k, v in self.options.items() if k in OVERRIDES}
+        overrides = plan_overrides(self.config, hardware)
+        for name in overrides.keys() & self.options.keys():
+            if overrides[name] != self.options[name]:
+                raise KitError(f"{name} is {self.options[name]}, and the config makes it {overrides[name]}. Give one.")
+        overrides |= {name: value for name, value in self.options.items() if name in OVERRIDES}
         task, model = self.task, self.model
         if earlier_plan:
             model = earlier_plan["model"]

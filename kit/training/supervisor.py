@@ -72,6 +72,7 @@ class Supervisor(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.global_step = self.progress.step
+        self.collector.task.trainer_state = state
         for name, part in self._optimiser_parts().items():
             if name in self.optimiser_state:
                 part.load_state_dict(self.optimiser_state.pop(name))

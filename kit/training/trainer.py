@@ -23,8 +23,9 @@ Batch = dict[str, Any]
 # A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
 MOST_OPTIONS = 64
 # Entropy's pull on an option fades with that option's probability, so one that is punished early never returns,
-# even where it is right. The pull of the mean log-probability does not fade. This is its share of the bonus.
-COVERAGE = 0.4
+# even where it is right. The pull of the mean log-probability does not fade. This is its share of the bonus:
+# at 0.4 no state ever settled, and their noise drowned the hard one.
+COVERAGE = 0.1
 
 
 class EpisodeTrainer(GRPOTrainer):

@@ -51,6 +51,19 @@ def judge_is_down(completion):
     raise ConnectionError
 
 
+def no_else(completion, answer):
+    return 1.0 if completion == answer else None
+
+
+def in_tags(completion, answer):
+    return float(f"<answer>{answer}</answer>" in completion)
+
+
+class Silent(Echo):
+    def step(self, reply):
+        return kit.Step(None, len(reply), True)
+
+
 class NeverSucceeds(Echo):
     def expert(self):
         return "letters"
@@ -78,6 +91,10 @@ BROKEN = {
     "the list is short": (lambda: sums(one_short), "stop", "crash", "one_short"),
     "the column is missing": (lambda: sums(wrong_column), "stop", "crash", "solution"),
     "the judge is down": (lambda: sums(judge_is_down), "stop", "outage", "judge_is_down"),
+    "a wrong answer gets None": (lambda: sums(no_else), "stop", "gold", "no_else returns None"),
+    "the format counts as success": (lambda: sums(only_the_tags, in_tags), "stop", "success", "only_the_tags"),
+    "the grammar bars an answer": (lambda: letter_task(grammar=["yes", "nay"]), "warning", "grammar", "'no'"),
+    "the outcome is never told": (lambda: echo_task(env=Silent), "warning", "success", "success=True or False"),
     "test rows leak": (lambda: sums(right_letter, test=NUMBERS[:50], dev=0), "stop", "leak", "50 of the 50"),
     "success is never given": (lambda: echo_task(env=NeverSucceeds), "stop", "gold", "NeverSucceeds"),
     "the task is too hard": (lambda: sums(right_letter, grammar="[a-z]{3}"), "stop", "spread", "right_letter gives 0"),
@@ -116,15 +133,13 @@ def test_train_stops_before_it_trains_and_starts_once_the_fault_is_mended(tiny, 
     assert kit.train(letter_task(), tiny, output_dir=tmp_path, steps=1).summary()["steps"] == 1
 
 
-def in_tags(completion, answer):
-    return float(f"<answer>{answer}</answer>" in completion)
-
-
 @pytest.mark.parametrize(
     "build",
     [
         *(lambda level=level: kit.tasks.ad_review(level) for level in ("easy", "medium", "hard")),
         lambda: sums(kit.rewards.math_answer, (kit.rewards.length_penalty(50, 200), 0.1), test=100),
+        lambda: sums(crashes_on_junk, grammar="[0-9]{1,4}", test=100),
+        lambda: sums(lambda completion, answer, trainer_state: float(completion == answer), test=100),
         lambda: sums(kit.rewards.exact_match, test=100),
         lambda: sums(in_tags, (only_the_tags, 0.2), test=100),
     ],

@@ -80,6 +80,11 @@ def test_a_task_whose_code_is_gone_keeps_its_rows_and_says_what_to_do(tiny, tmp_
     assert kit.Run.open(tmp_path, task).evaluate()["held_out"]["n"] == 20
 
 
+def test_other_test_rows_are_refused_as_they_may_have_been_trained_on(run):
+    with pytest.raises(kit.KitError, match="may have trained on them"):
+        kit.Run.open(run.path, letter_task(test=40)).evaluate()
+
+
 def test_the_plot_shows_the_logged_rewards(run, tmp_path):
     figure = run.plot(tmp_path / "curve.png")
     assert list(figure.axes[0].lines[1].get_ydata()) == [row["reward"] for row in run.metrics]

@@ -38,7 +38,7 @@ def test_the_expert_always_succeeds_and_a_fixed_verdict_half_the_time(level):
     task = kit.tasks.ad_review(level)
     assert all(play_fixed(task, row, lambda env, row: env.expert()).success for row in task.test + task.train[:200])
     for policy in task.baselines.values():
-        assert sum(play_fixed(task, row, policy).success for row in task.test) == 100
+        assert sum(bool(play_fixed(task, row, policy).success) for row in task.test) == 100
 
 
 @every_level
@@ -107,8 +107,7 @@ def test_a_wrong_procedure_or_verdict_fails_and_earns_less(actions):
 
 def test_a_mid_episode_row_is_the_replayed_state_with_the_shaped_reward():
     task = kit.tasks.ad_review("easy")
-    row = task.train[1]
-    assert row["setup_actions"] == ["query_regulations"]
+    row = next(row for row in task.train if row["setup_actions"] == ["query_regulations"])
     live, replayed = task.env(), task.env()
     live.reset(row | {"setup_actions": None})
     assert replayed.reset(row) == (step := live.step(live.expert())).observation

@@ -16,6 +16,7 @@ import torch
 import kit
 from kit.fast.decoder import Decoder
 from kit.runs.folder import RunFolder
+from kit.runs.identity import task_identity
 from kit.training import collecting
 from kit.training.trainer import EpisodeTrainer
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
@@ -147,6 +148,50 @@ def test_an_edited_reward_is_a_changed_setting_and_an_edited_comment_is_not(tiny
         kit.train(letter_task(rewards=version()), tiny, output_dir=tmp_path, steps=1, check=False)
     with pytest.raises(kit.KitError, match="other settings: rewards"):
         kit.train(letter_task(rewards=edited()), tiny, output_dir=tmp_path, steps=1, check=False)
+
+
+class Threshold:
+    def __init__(self, least):
+        self.least = least
+
+    def __call__(self, completion):
+        return len(completion) > self.least
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: kit.rewards.regex_format("a" * n),
+        lambda n: kit.rewards.json_format({"maxItems": n}),
+        lambda n: kit.rewards.length_penalty(n, 9),
+        lambda n: lambda completion: len(completion) * n,
+        Threshold,
+    ],
+)
+def test_a_rewards_own_settings_are_part_of_the_run(build):
+    first, same, other = (task_identity(letter_task(rewards=build(n))) for n in (1, 1, 2))
+    assert first == same != other
+
+
+def test_a_run_that_a_reward_crashed_goes_on_once_it_is_mended(tiny, tmp_path):
+    def faulty(completion, trainer_state):
+        return len(completion) / (2 - trainer_state.global_step)
+
+    options = {"output_dir": tmp_path, "steps": 4}
+    with pytest.raises(kit.KitError, match="faulty"):
+        kit.train(letter_task(rewards=faulty), tiny, **options)
+    before = kit.Run.open(tmp_path).metrics
+    with pytest.raises(kit.KitError, match="accept_changes=True"):
+        kit.train(letter_task(), tiny, **options)
+    after = kit.train(letter_task(), tiny, accept_changes=True, **options).metrics
+    assert (after[:2], len(after)) == (before, 4)
+
+
+def test_another_runs_mirror_is_refused_and_leaves_nothing_behind(tiny, tmp_path):
+    kit.train(letter_task(), tiny, output_dir=tmp_path / "one", steps=1, mirror=tmp_path / "copy")
+    with pytest.raises(kit.KitError, match="a mirror of its own"):
+        kit.train(letter_task(), tiny, output_dir=tmp_path / "two", steps=2, mirror=tmp_path / "copy")
+    assert kit.train(letter_task(), tiny, output_dir=tmp_path / "two", steps=2).summary()["steps"] == 2
 
 
 def test_two_processes_cannot_write_one_folder(tiny, tmp_path):

@@ -106,6 +106,8 @@ def test_a_whole_grpo_config_is_taken_as_it_is(tiny, tmp_path):
         ({"config": {"loss_type": "ppo"}}, "loss_type"),
         ({"config": {"temperature": 0}}, "temperature"),
         ({"config": {"num_generations": 1}}, "2 or more"),
+        ({"config": {"beta": "0.1"}}, "Give a number"),
+        ({"config": {"num_generations": 16}, "group_size": 4}, "Give one"),
         ({"lora_rnk": 8}, 'Did you mean "lora_rank"'),
         ({"learning_rate": 1e-4}, 'config={"learning_rate"'),
         ({"steps": 0}, "steps must be a whole number, above zero"),

@@ -47,7 +47,7 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
     findings = {tool: f"{signals[tool].finding if tool in signals else NOTHING_FOUND}." for tool in LABELS}
     if level == "easy":
         # Each result names the next step, and the audit repeats the finding that counts. The verdict is left open.
-        regulations, audit = f"call {needs[0]}.", f"{findings[needs[-1]]} Call approve or reject."
+        regulations, audit = f"call {needs[0]}.", f"approve or reject. Found: {findings[needs[-1]]}"
         for tool, following in zip(needs, [*needs[1:], "submit_audit"], strict=True):
             findings[tool] += f" Call {following}."
     else:

@@ -28,10 +28,10 @@ SCHEMA = {
 }
 # Without the entropy bonus a small model settles on one verdict before it has learned to read the evidence.
 EASY_SETTINGS = {
-    "steps": 70,
+    "steps": 60,
     "group_size": 32,
     "prompts_per_step": 6,
-    "choice_entropy": 0.6,
+    "choice_entropy": 0.5,
     "config": {"learning_rate": 5e-4, "adam_beta1": 0.7},
 }
 TRAIN_CASES, DEV_CASES, TEST_CASES = 900, 18, 200
@@ -52,7 +52,7 @@ def ad_review(
     level: "easy", "medium" or "hard". Left out, it is hard, or easy for a model under a billion parameters.
     instructions: the system prompt.
     rewards: new figures for some of the environment's rewards, by name.
-    mid_episode: the share of training cases that become a row for each state, one action after `setup_actions`.
+    mid_episode: the share of training cases that become rows of one state each: one action after `setup_actions`.
         The rest are whole episodes. Left out, it is 1 at the easy level and 0.5 above.
     test_cases: how many held-out episodes to score; these are always whole.
     """
@@ -70,7 +70,7 @@ def ad_review(
     rng = random.Random(seed)
     train = generate(TRAIN_CASES, level, "train", seed)
     return Task(
-        [row for case in train for row in (_states(env(), case) if rng.random() < share else [case])],
+        [row for case in train for row in (_states(env(), case, rng) if rng.random() < share else [case])],
         env=env,
         dev=generate(min(DEV_CASES, test_cases), level, "dev", seed),
         test=generate(test_cases, level, "test", seed),
@@ -89,13 +89,15 @@ def ad_review(
     )
 
 
-def _states(env: AdReview, case: dict) -> list[dict]:
+def _states(env: AdReview, case: dict, rng: random.Random) -> list[dict]:
     env.reset(case)
     path: list[str] = []
     while not path or path[-1] not in VERDICTS:
         path.append(env.right_actions()[0])
         env.act(path[-1])
-    return [{**case, "setup_actions": path[:taken]} for taken in range(len(path))]
+    # The verdict is the hard part, so its state is always kept, and half of the others.
+    kept = [taken for taken in range(len(path) - 1) if rng.random() < 0.5]
+    return [{**case, "setup_actions": path[:taken]} for taken in [*kept, len(path) - 1]]
 
 
 def _always(verdict: str) -> Callable[[AdReview, dict], str]:
