@@ -142,7 +142,8 @@ class Trl:
     def _converse(self, chats: list, work: Work) -> dict[str, Any]:
         """TRL's documented way to many turns: a `rollout_func` that calls `generate` for the whole batch each turn."""
         ids = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
-        so_far, written = torch.tensor(ids, device=self.model.device), []
+        so_far = torch.tensor(ids, device=self.model.device)
+        written: list[int] = []
         self.model.eval()
         for turn in range(work.turns):
             if turn:

@@ -160,6 +160,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in keeps]
     lean += [(size, True, False, whole_step) for size in sizes]
     lean += [(sizes[-1], True, False, tokens(episodes)) for episodes in (group, 1)]
+    fixed: dict[str, Any] = overrides | {"fast_path": fast, "prompts_per_step": prompts}
     options = []
     for four_bit in (False, True) if hardware.is_gpu else (False,):
         for size, checkpointing, keep_cache, cache in lean:
@@ -181,7 +182,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
                 max_tokens=prompt + reply,
                 preset="small" if shape.parameters < SMALL_MODEL else "standard",
             )
-            option = replace(option, **overrides | {"fast_path": fast, "prompts_per_step": prompts})
+            option = replace(option, **fixed)
             options.append(replace(option, estimated_gib=round(_estimate(option, shape) / GIB, 2)))
     return options
 

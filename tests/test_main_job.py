@@ -31,13 +31,16 @@ def plain_success(merged):
     task = kit.tasks.ad_review("easy")
     games = [Game(task.env(), row, task.max_turns) for row in task.test]
     while live := [game for game in games if game.observation]:
-        chats = [game.observation for game in live]
-        inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
+        chats = {str(game.observation): game.observation for game in live}
+        inputs = tokenizer.apply_chat_template(
+            list(chats.values()), add_generation_prompt=True, padding=True, return_tensors="pt"
+        )
         output = model.generate(**inputs.to(device), max_new_tokens=16, do_sample=False)
-        replies = tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-        for game, reply in zip(live, replies, strict=True):
-            game.play(Turn(game.observation, reply))
-    return sum(game.episode.success for game in games) / len(games)
+        texts = tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        replies = dict(zip(chats, texts, strict=True))
+        for game in live:
+            game.play(Turn(game.observation, replies[str(game.observation)]))
+    return sum(bool(game.episode.success) for game in games) / len(games)
 
 
 def assert_learned_and_exported(run):
@@ -87,6 +90,23 @@ def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatc
     result = kit.train(kit.tasks.ad_review(), MODEL, output_dir=tmp_path, seed=0).summary()["held_out"]
     print("RESULT", json.dumps(result))
     assert result["gain_ci"][0] <= 0
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_second_notebooks_task_shows_a_real_gain(tmp_path, monkeypatch, seed):
+    cells = json.loads((ROOT / "notebooks/02_your_own_task.ipynb").read_text(encoding="utf-8"))["cells"]
+    monkeypatch.chdir(tmp_path)
+    names = {"os": os}
+    for source in ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"][1:]:
+        exec(source, names)
+        names |= {"SEED": seed, "MODEL": MODEL}
+        if "run" in names:
+            break
+    result = names["run"].summary()["held_out"]
+    print("RESULT", json.dumps(result))
+    assert result["n"] >= 200
+    assert result["gain_ci"][0] > 0
+    assert result["trained"] >= max(result["base"], result["constant"]) + 0.1
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

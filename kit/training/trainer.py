@@ -31,6 +31,8 @@ COVERAGE = 0.1
 class EpisodeTrainer(GRPOTrainer):
     """`collect` plays the episodes of the nth generation batch, group after group. `start` is the KL term's policy."""
 
+    _step: int
+
     def __init__(
         self,
         policy: Policy,

@@ -177,7 +177,7 @@ def test_a_run_that_a_reward_crashed_goes_on_once_it_is_mended(tiny, tmp_path):
     def faulty(completion, trainer_state):
         return len(completion) / (2 - trainer_state.global_step)
 
-    options = {"output_dir": tmp_path, "steps": 4}
+    options = {"output_dir": tmp_path, "steps": 4, "check": False}
     with pytest.raises(kit.KitError, match="faulty"):
         kit.train(letter_task(rewards=faulty), tiny, **options)
     before = kit.Run.open(tmp_path).metrics

@@ -139,10 +139,10 @@ def test_the_kits_own_terms_pull_the_right_way(tiny, tmp_path, term, column):
 
 def test_the_choice_bonus_revives_an_option_that_is_never_sampled(tiny, tmp_path):
     policy = tiny_policy(tiny)
-    task, decoding = letter_task(rewards=lambda completion: 0.0), policy.decoding(4, ["yes", "no"], temperature=0.01)
+    task, decoding = letter_task(rewards=lambda completion: 0.0), policy.decoding(4, ["yes", "no"], temperature=0.003)
     episodes, record = roll_out(policy, task, task.train[:1] * 8, decoding, "seed"), Record(policy)
     assert episodes[0].turns[0].logprobs[0] == 0
-    args = args_for(policy, tmp_path, {"temperature": 0.01})
+    args = args_for(policy, tmp_path, {"temperature": 0.003})
     EpisodeTrainer(policy, args, lambda _: episodes, choice_entropy=0.5, callbacks=[record]).train()
     assert record.gradients[0].norm() > 0.5
 
