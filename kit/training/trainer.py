@@ -102,7 +102,6 @@ class EpisodeTrainer(GRPOTrainer):
             batch: Batch = {name: column[start : start + size] for name, column in table.items()}
             batch |= {"episodes": episodes[start : start + size], "wanted": batch["scored"].tolist()}
             batch |= {"num_items_in_batch": table["completion_mask"].sum()}
-            batch |= {f"all_{name}": table[name].sum().clamp(min=1) for name in ("choices", "format")}
             batches.append({k: v.to(self.args.device) if torch.is_tensor(v) else v for k, v in batch.items()})
         if self.args.gradient_accumulation_steps % (self.args.steps_per_generation * self.num_iterations):
             self._remember(batches, "old_per_token_logps")
@@ -118,8 +117,8 @@ class EpisodeTrainer(GRPOTrainer):
         scores = self._scores = self._score(inputs)
         loss = super().compute_loss(model, inputs)
         del self._scores
-        bonus = ((scores.entropies + COVERAGE * scores.coverage) * inputs["choices"]).sum() / inputs["all_choices"]
-        straying = (scores.straying * inputs["format"]).sum() / inputs["all_format"]
+        bonus = ((scores.entropies + COVERAGE * scores.coverage) * inputs["choices"]).sum()
+        straying = (scores.straying * inputs["format"]).sum()
         compared = inputs["completion_mask"] * inputs["scored"]
         if compared.any():
             gap = ((scores.logprobs - inputs["sampling_per_token_logps"]).abs() * compared).sum() / compared.sum()
@@ -174,6 +173,7 @@ class EpisodeTrainer(GRPOTrainer):
         teaches_format = leaders & (options > 0) & bool(self.format_weight)
         always = bool(self.beta or self._entropy_bonus_enabled or self.top_entropy_quantile < 1)
         useful = (gains[:, None] != 0) | always | (choices.any(1, keepdim=True) & bool(self.choice_entropy))
+        scored = (free & useful) | teaches_format
         nothing = torch.zeros(len(episodes), 0, dtype=torch.long)
         return {
             "prompt_ids": nothing,
@@ -182,13 +182,20 @@ class EpisodeTrainer(GRPOTrainer):
             "completion_mask": free.long(),
             "sampling_per_token_logps": column(lambda turn: turn.logprobs, torch.float32),
             "advantages": gains,
-            "choices": choices,
-            "format": teaches_format,
-            "scored": (free & useful) | teaches_format,
+            "choices": _shares(choices),
+            # Renormalising hides a drift of probability out of the grammar, above all at its choices.
+            # These are far fewer than the forced tokens, so each kind has a mean of its own.
+            "format": _shares(scored & (options == 1)) + _shares(scored & (options > 1)),
+            "scored": scored,
         }
 
     def _left_out(self, episode: Episode) -> bool:
         return bool(episode.lost) or (self.mask_truncated_completions and any(turn.cut_off for turn in episode.turns))
+
+
+def _shares(marked: torch.Tensor) -> torch.Tensor:
+    """Weights that average over the marked tokens."""
+    return marked / marked.sum().clamp(min=1)
 
 
 def _scored_by_the_task(**_: Any) -> list[float]:
