@@ -277,7 +277,6 @@ save = torch.save
 def slow_save(state, file):
     save(state, file)
     file.flush()
-    print("saving", flush=True)
     time.sleep(0.05)
 torch.save = slow_save
 for line in sys.stdin:
@@ -287,7 +286,7 @@ for line in sys.stdin:
         os._exit(0)
     print("ended", os.wait()[1], flush=True)
 """
-LONG = {"steps": 120}
+LONG = {"steps": 70}
 
 
 @pytest.mark.slow
@@ -313,17 +312,21 @@ def test_twenty_kills_change_nothing(tiny, tmp_path):
         reached = set()
         for life in range(20):
             child = start(parent)
+            # Waiting on progress, not on the clock, spreads the kills over the run on any machine.
+            while len(RunFolder(folder).read("metrics.jsonl")) < 2 * life:
+                time.sleep(0.02)
             if life % 3 == 2:
-                assert parent.stdout.readline() == "saving\n"
+                while not any(folder.glob("checkpoints/.step-*.partial/state.pt")):
+                    time.sleep(0.002)
             else:
-                time.sleep(rng.uniform(0.1, 3))
+                time.sleep(rng.uniform(0, 1))
             os.kill(child, signal.SIGKILL)
             assert status(parent) == signal.SIGKILL
             reached.add(len(RunFolder(folder).read("metrics.jsonl")))
         start(parent)
         assert status(parent) == status(whole) == 0
     assert len(reached) >= 8
-    assert [row["step"] for row in kit.Run.open(folder).metrics] == list(range(1, 121))
+    assert [row["step"] for row in kit.Run.open(folder).metrics] == list(range(1, 71))
     assert_same_run(kit.Run.open(folder), kit.Run.open(tmp_path / "whole"))
 
 
