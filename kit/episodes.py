@@ -17,6 +17,7 @@ class Step:
 
     `reward` is what training maximises, and `parts` breaks it down by name for the plots.
     `success` is the true outcome, given with the last step: evaluation reports it, and nothing else.
+    `turn_reward` judges this turn alone, and is no part of the episode's reward. `info` is kept in the turn's record.
     """
 
     observation: Observation | None = None
@@ -24,6 +25,8 @@ class Step:
     done: bool = False
     success: bool | None = None
     parts: Mapping[str, float] = field(default_factory=dict)
+    turn_reward: float | None = None
+    info: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Env(Protocol):
@@ -55,6 +58,22 @@ class Turn:
     cut_off: bool = False
     reward: float = 0.0
     parts: Mapping[str, float] = field(default_factory=dict)
+    turn_reward: float | None = None
+    info: Mapping[str, Any] = field(default_factory=dict)
+    # It ended at one of the task's stop strings, so the next turn goes on with the same reply.
+    paused: bool = False
+
+    def record(self, ids: bool) -> dict[str, Any]:
+        record = {"observation": self.observation, "reply": self.text, "reward": self.reward}
+        if self.turn_reward is not None:
+            record["turn_reward"] = self.turn_reward
+        if self.info:
+            record["info"] = dict(self.info)
+        if self.paused:
+            record["paused"] = True
+        if ids:
+            record |= {"context_ids": self.context, "reply_ids": self.tokens, "logprobs": self.logprobs}
+        return record
 
 
 @dataclass
@@ -83,8 +102,8 @@ class Episode:
         """How many tokens the model wrote."""
         return sum(len(turn.tokens) for turn in self.turns)
 
-    def record(self) -> dict[str, Any]:
-        """The episode as the run folder stores it: text and scores, without ids."""
+    def record(self, ids: bool = False) -> dict[str, Any]:
+        """The episode as the run folder stores it: text and scores, and if asked the ids too."""
         return {
             "row": self.row,
             "reward": self.reward,
@@ -92,5 +111,5 @@ class Episode:
             "success": bool(self.success),
             "lost": self.lost,
             "tokens": self.length,
-            "turns": [{"observation": t.observation, "reply": t.text, "reward": t.reward} for t in self.turns],
+            "turns": [turn.record(ids) for turn in self.turns],
         }

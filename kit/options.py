@@ -8,7 +8,7 @@ from typing import Any
 from kit.errors import KitError
 
 DTYPES = ("float16", "bfloat16", "float32")
-MAY_BE_ZERO = ("seed", "warm_start", "choice_entropy", "format_weight")
+MAY_BE_ZERO = ("seed", "warm_start", "choice_entropy", "format_weight", "alpha", "images")
 
 
 def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:

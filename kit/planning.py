@@ -8,7 +8,7 @@ from typing import Any
 from kit.errors import KitError
 from kit.hardware import GIB, Hardware, detect
 from kit.options import check_options
-from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape, read_shape
+from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape, located, read_shape
 from kit.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
@@ -76,10 +76,7 @@ def plan(
             f"{hardware.name} is too old for Unsloth and for current torch builds, which need compute capability 7.0. "
             'On Kaggle choose Settings > Accelerator > "GPU T4 x2".'
         )
-    model = str(model) if model else _default_model(hardware, task)
-    if Path(model).expanduser().is_dir():
-        # The run folder must still find it from another working directory.
-        model = str(Path(model).expanduser().resolve())
+    model = located(model or _default_model(hardware, task))
     shape = read_shape(model)
     if shape.quantised:
         raise KitError(
@@ -103,14 +100,17 @@ def task_for(task: Task, shape: Shape) -> Task:
 
 
 def _default_model(hardware: Hardware, task: Task | None) -> str:
+    if hardware.is_gpu and task and task.model and _can_train(task.model, hardware, task, {}):
+        return task.model
     return (hardware.is_gpu and _largest_default(hardware, task, {"load_in_4bit": False})) or CPU_MODEL
 
 
 def _largest_default(hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> str | None:
-    for model, shape in DEFAULT_MODELS.items():
-        if any(_fits(option, hardware) for option in _options(model, shape, hardware, task, overrides)):
-            return model
-    return None
+    return next((model for model in DEFAULT_MODELS if _can_train(model, hardware, task, overrides)), None)
+
+
+def _can_train(model: str, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> bool:
+    return any(_fits(option, hardware) for option in _options(model, read_shape(model), hardware, task, overrides))
 
 
 def _fits(option: Plan, hardware: Hardware) -> bool:

@@ -4,11 +4,13 @@ import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from kit.adapters import adapter_weights
 from kit.episodes import Episode, Turn
 from kit.errors import KitError, say
 from kit.fast.decoder import Decoder, Unsupported
@@ -17,9 +19,9 @@ from kit.planning import Plan
 from kit.sampling.chat import Chat
 from kit.sampling.drafts import Decoding, Draft
 from kit.sampling.fast import FastSampler
-from kit.sampling.grammars import Grammar
+from kit.sampling.grammars import Grammars
 from kit.sampling.reference import ReferenceSampler
-from kit.task import GrammarSpec
+from kit.task import checked_grammar
 from kit.training.learners import FastLearner, Learner, ReferenceLearner
 
 Weights = Mapping[str, torch.Tensor]
@@ -34,23 +36,28 @@ class Policy:
     ) -> None:
         self.plan = plan
         self.model, self.tokenizer = load_model(plan, revision, seed)
+        self.processor = self.tokenizer
         self.model.eval()
         self.chat = Chat(self.tokenizer, self.model.generation_config.eos_token_id, **template_options or {})
+        self.grammars = Grammars(self.chat, self.model.get_output_embeddings().weight.shape[0])
         self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
         self.sampler: ReferenceSampler | FastSampler = ReferenceSampler(self.model, plan.cache_tokens)
         self.learner: Learner = ReferenceLearner(self.model, plan.pack_tokens)
         self.path = self._take_fast_path() if plan.fast_path else "reference"
 
-    def decoding(self, max_new_tokens: int, grammar: GrammarSpec | None = None, **sampling: Any) -> Decoding:
-        vocabulary = self.model.get_output_embeddings().weight.shape[0]
-        compiled = None if grammar is None else Grammar(grammar, self.chat, vocabulary)
-        return Decoding(max_new_tokens, self.chat.end_ids, compiled, **sampling)
+    def decoding(self, max_new_tokens: int, grammar: Any = None, **sampling: Any) -> Decoding:
+        """`grammar` is as a task holds it."""
+        decoding = Decoding(max_new_tokens, self.chat.end_ids, decode=self.chat.decode, **sampling)
+        if callable(grammar):
+            return replace(decoding, grammar_of=lambda env: self.grammars(checked_grammar(grammar(env))))
+        return replace(decoding, grammar=self.grammars(grammar))
 
-    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Decoding) -> list[Draft]:
+    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Decoding | list[Decoding]) -> list[Draft]:
         """A reply to each context. Out of memory, it tries again with a smaller cache, and the same random draws."""
+        decodings = decoding if isinstance(decoding, list) else [decoding] * len(contexts)
         while True:
-            drafts = [Draft(context, decoding, seed) for context, seed in zip(contexts, seeds, strict=True)]
+            drafts = list(map(Draft, contexts, decodings, seeds))
             try:
                 self.sampler.complete(drafts)
                 return drafts
@@ -100,11 +107,8 @@ class Policy:
         (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": sorted(self.chat.end_ids)}))
         (folder / "README.md").unlink(missing_ok=True)
 
-    def load_adapter(self, folder: Path) -> None:
-        from safetensors.torch import load_file
-
-        saved = load_file(folder / "adapter_model.safetensors")
-        self.set_weights({name: saved[name.replace(".default.", ".")] for name in self.trainable})
+    def load_adapter(self, folder: str | Path) -> None:
+        self.set_weights(adapter_weights(str(folder), self.weights()))
 
     def _memory_remedy(self) -> str:
         smaller = "a smaller model" if self.plan.load_in_4bit else "load_in_4bit=True"

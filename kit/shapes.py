@@ -70,11 +70,18 @@ DEFAULT_MODELS = {
     "Qwen/Qwen2.5-0.5B-Instruct": Shape("qwen2", 896, 4864, 24, 14, 2, 64, 151936, True),
     CPU_MODEL: Shape("llama", 576, 1536, 30, 9, 3, 64, 49152, True),
 }
+_KNOWN = DEFAULT_MODELS | {"Qwen/Qwen2.5-3B-Instruct": Shape("qwen2", 2048, 11008, 36, 16, 2, 128, 151936, True)}
+
+
+def located(model: str | Path) -> str:
+    """A Hub id as it is; a folder by its whole path, so that a run finds it from another working directory."""
+    folder = Path(model).expanduser()
+    return str(folder.resolve() if folder.is_dir() else model)
 
 
 def read_shape(model: str) -> Shape:
-    if model in DEFAULT_MODELS:
-        return DEFAULT_MODELS[model]
+    if model in _KNOWN:
+        return _KNOWN[model]
     path = config_path(model)
     try:
         return _shape(json.loads(path.read_text(encoding="utf-8")))

@@ -12,6 +12,7 @@ from typing import Any
 from kit.data import STAGE, split_rows
 from kit.episodes import Env, Observation, Row, Step
 from kit.errors import EnvUnavailable, KitError
+from kit.images import images_in, is_image, with_image, without_images
 from kit.options import check_options
 from kit.rewards.gold import gold_reply
 from kit.scoring import Scorer
@@ -35,6 +36,12 @@ class Task:
     success: the true outcome, written like a reward. Without it, a reply succeeds when the first reward reaches 1.
     test, dev: held-out rows, or how many, or what share. Dev picks the best adapter; test is scored before and after.
     grammar: a JSON schema, a regular expression or a list of replies, to which sampling is held.
+        Or a function of the environment that returns one, asked before each turn.
+    stop: strings at which a reply pauses, as for a tool call. The observation is spliced into that reply, which goes
+        on. `max_new_tokens` bounds the whole reply, and each piece of it is a turn.
+    concurrency: how many episodes may be open at once, each in its own thread. Left out, all are, in one thread.
+    images: how many pictures a context holds. Left out, 1 where the rows have pictures.
+    model: the model to use on a GPU when none is named, if it fits.
     prompt_tokens, episode_tokens: for planning memory, the length of the opening that a group shares, and of what
         each episode adds to it. Left out, they are estimated from the rows, `max_turns` and `max_new_tokens`.
     baselines: fixed policies by name; the best is reported as `constant`. Left out, they are the commonest answers,
@@ -56,7 +63,11 @@ class Task:
         test: Iterable[Row] | int | float | None = None,
         dev: Iterable[Row] | int | float | None = None,
         name: str = "task",
-        grammar: GrammarSpec | None = None,
+        grammar: GrammarSpec | Callable[[Any], GrammarSpec | None] | None = None,
+        stop: str | Sequence[str] = (),
+        concurrency: int | None = None,
+        images: int | None = None,
+        model: str | None = None,
         max_turns: int | None = None,
         max_new_tokens: int = 256,
         prompt_tokens: int | None = None,
@@ -75,6 +86,7 @@ class Task:
             raise KitError("An environment gives its own outcome: drop success=, and return kit.Step(success=...).")
         sizes = {"max_turns": max_turns, "max_new_tokens": max_new_tokens}
         sizes |= {"prompt_tokens": prompt_tokens, "episode_tokens": episode_tokens}
+        sizes |= {"concurrency": concurrency, "images": images}
         check_options(sizes, dict.fromkeys(sizes, int), "A task")
         if baselines is not None and not (isinstance(baselines, Mapping) and all(map(callable, baselines.values()))):
             raise KitError('baselines are functions by name, such as {"always yes": lambda env, row: "yes"}.')
@@ -87,7 +99,12 @@ class Task:
         self.outcome = None if success is None else Scorer(success)
         self.make_env = env or PromptEnv
         self.train, self.dev, self.test = _splits(self._checked(rows), self._held_out(test), self._held_out(dev))
-        self.grammar = _checked_grammar(grammar)
+        self.grammar = grammar if callable(grammar) else checked_grammar(grammar)
+        self.stop = (stop,) if isinstance(stop, str) else tuple(stop)
+        if not all(isinstance(text, str) and text for text in self.stop):
+            raise KitError(f'stop is {stop!r:.60}. Give strings that are not empty, such as ["</tool_call>"].')
+        self.concurrency, self.model = concurrency, model
+        self.images = len(images_in(observation_of(self.train[0]))) if images is None and env is None else images or 0
         self.max_turns = max_turns or (1 if env is None else 16)
         self.max_new_tokens = max_new_tokens
         self.prompt_tokens = prompt_tokens or (_long_prompt(self.train) if env is None else 512)
@@ -110,6 +127,10 @@ class Task:
     def env(self) -> Env:
         """A new environment, for one episode."""
         return self.make_env() if self.scorer is None else PromptEnv(self)
+
+    def grammar_for(self, env: Env) -> GrammarSpec | None:
+        """What the next reply in this episode is held to."""
+        return checked_grammar(self.grammar(env)) if callable(self.grammar) else self.grammar
 
     def grade(self, rows: list[Row], replies: list[str], ids: list[list[int]] | None = None) -> list[Step | None]:
         """Score a batch of one-turn replies. None stands for one that could not be scored."""
@@ -170,7 +191,7 @@ class PromptEnv:
 
     def reset(self, row: Row) -> Observation:
         self.row = row
-        return row["prompt"]
+        return observation_of(row)
 
     def step(self, reply: str) -> Step:
         step = self.task.grade([self.row], [reply])[0] if self.task else Step(done=True)
@@ -180,6 +201,11 @@ class PromptEnv:
 
     def expert(self) -> str | None:
         return self.task.gold_reply(self.row) if self.task else None
+
+
+def observation_of(row: Row) -> Observation:
+    """The prompt, with the picture of the column "image" where that holds one."""
+    return with_image(row["prompt"], row["image"]) if is_image(row.get("image")) else row["prompt"]
 
 
 def commonest(replies: Iterable[str]) -> list[str]:
@@ -195,7 +221,7 @@ def _say(reply: str, env: Any, row: Row) -> str:
     return reply
 
 
-def _checked_grammar(grammar: Any) -> GrammarSpec | None:
+def checked_grammar(grammar: Any) -> GrammarSpec | None:
     if grammar is None or isinstance(grammar, str | Mapping):
         return grammar
     if isinstance(grammar, re.Pattern):
@@ -210,7 +236,7 @@ def _checked_grammar(grammar: Any) -> GrammarSpec | None:
 def _long_prompt(rows: list[Row]) -> int:
     # Planning runs before any download, so there is no tokenizer: 3.5 characters a token, and the chat template.
     # A rare giant should not decide the model; if it runs out of memory, that step is repeated in smaller pieces.
-    lengths = sorted(len(str(row["prompt"])) for row in rows)
+    lengths = sorted(len(str(without_images(row["prompt"]))) for row in rows)
     return round(lengths[int(0.98 * (len(lengths) - 1))] / 3.5) + 32
 
 

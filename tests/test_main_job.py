@@ -80,8 +80,8 @@ def test_ad_review_is_learned_on_a_gpu(tmp_path, mode):
 def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatch):
     from kit.training import advantages, trainer
 
-    def shuffled(episodes, size, scale):
-        values, rng = advantages.advantages(episodes, size, scale), random.Random(str([e.reward for e in episodes]))
+    def shuffled(episodes, size, *options):
+        values, rng = advantages.advantages(episodes, size, *options), random.Random(str([e.reward for e in episodes]))
         return [
             value for start in range(0, len(values), size) for value in rng.sample(values[start : start + size], size)
         ]

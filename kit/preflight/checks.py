@@ -32,7 +32,11 @@ def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = N
 
     args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, Path(tempfile.gettempdir()))
     policy = Policy(settings.plan, seed=settings.seed, template_options=args.chat_template_kwargs)
-    return check_with_model(report, Collector(policy, settings.task, args), settings, args)
+    if settings.adapter:
+        policy.load_adapter(settings.adapter)
+    return check_with_model(
+        report, Collector(policy, settings.task, args, settings.temperature_schedule), settings, args
+    )
 
 
 def check_task(task: Task) -> Report:

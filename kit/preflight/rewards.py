@@ -9,11 +9,12 @@ from statistics import fmean
 from typing import Any
 
 from kit.episodes import Episode, Row, Turn
+from kit.evaluation import mean_of
 from kit.preflight.findings import Finding
 from kit.rewards import json_format
 from kit.rewards.gold import gold_reply
-from kit.sampling.rollouts import play_fixed
-from kit.task import GrammarSpec, Task, always
+from kit.sampling.rollouts import open_game, play_fixed
+from kit.task import Task, always
 
 ROWS_TRIED = 24
 BARRED = "barred by the grammar"
@@ -37,9 +38,8 @@ def check_rewards(task: Task) -> Iterator[Finding]:
 
 
 def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
-    env = task.env()
-    name, has_expert = type(env).__name__, hasattr(env, "expert")
-    getattr(env, "close", lambda: None)()
+    with open_game(task, rows[0]) as game:
+        name, has_expert = type(game.env).__name__, hasattr(game.env, "expert")
     if not has_expert:
         yield Finding("ok", "gold", f"not tried, as {name} has no expert()")
         return
@@ -58,7 +58,7 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         return
     worthless = {"an empty reply": "", "junk": JUNK}
     cheats = {
-        label: play(*always([text]).values()) for label, text in worthless.items() if _can_write(task.grammar, text)
+        label: play(*always([text]).values()) for label, text in worthless.items() if _can_write(task, rows[0], text)
     }
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
 
@@ -174,14 +174,18 @@ def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], s
 def _graded(task: Task, rows: list[Row], replies: list[str]) -> Plays:
     """A reply that the grammar bars is not tried: a reward may rely on never meeting one."""
     episodes = [Episode(row, lost=BARRED) for row in rows]
-    tried = [index for index, reply in enumerate(replies) if _can_write(task.grammar, reply)]
+    tried = [index for index, reply in enumerate(replies) if _can_write(task, rows[index], reply)]
     for index, step in zip(tried, task.grade([rows[i] for i in tried], [replies[i] for i in tried]), strict=True):
         turns = [Turn("", replies[index], reward=step.reward, parts=step.parts)] if step else []
         episodes[index] = Episode(rows[index], turns, bool(step and step.success), None if step else "unscored")
     return episodes
 
 
-def _can_write(grammar: GrammarSpec | None, reply: str) -> bool:
+def _can_write(task: Task, row: Row, reply: str) -> bool:
+    grammar = task.grammar
+    if callable(grammar):
+        with open_game(task, row) as game:
+            grammar = [] if game.episode.lost else task.grammar_for(game.env)
     if isinstance(grammar, Mapping):
         return bool(json_format(dict(grammar))([reply])[0])
     if isinstance(grammar, str):
@@ -192,8 +196,7 @@ def _can_write(grammar: GrammarSpec | None, reply: str) -> bool:
 
 
 def _mean(plays: Plays, field: str = "reward") -> float | None:
-    values = [getattr(episode, field) or 0 for episode in plays if not episode.lost]
-    return fmean(values) if values else None
+    return mean_of([episode.record() for episode in plays], field)
 
 
 def _share_earning(plays: Plays, gold: Plays, more: bool = False) -> float:

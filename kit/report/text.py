@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from kit.actions import content_text
+
 
 def result_rows(held_out: dict[str, Any]) -> list[tuple[str, float]]:
     labels = {"base": "untrained", "warm": "warm start", "constant": "best fixed policy", "trained": "trained"}
@@ -43,4 +45,4 @@ def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], coun
 
 def shown(observation: Any) -> str:
     """An observation's latest message."""
-    return observation if isinstance(observation, str) else str(observation[-1]["content"])
+    return observation if isinstance(observation, str) else content_text(observation[-1]["content"])

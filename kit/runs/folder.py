@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from kit.errors import KitError
+from kit.images import as_json, image_key, is_image, map_images, open_image
 
 FORMAT = 1
 RUN, METRICS, EPISODES = "run.json", "metrics.jsonl", "episodes.jsonl"
+IMAGES = "images"
 
 
 class RunFolder:
@@ -59,16 +62,37 @@ class RunFolder:
         return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
     def write(self, name: str, records: Iterable[dict[str, Any]]) -> None:
-        self._replace(name, _lines(records))
+        self._replace(name, self._lines(records))
 
     def append(self, name: str, records: Iterable[dict[str, Any]]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as file:
-            file.write(_lines(records))
+            file.write(self._lines(records))
 
     def rewind(self, step: int) -> None:
         """Drop what was logged after a checkpoint, since those steps will be taken again."""
         for name in (METRICS, EPISODES):
             self.write(name, [record for record in self.read(name) if record["step"] <= step])
+
+    def as_stored(self, records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The records as they would be read back."""
+        return [json.loads(line) for line in self._lines(records).splitlines()]
+
+    def with_whole_paths(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return map_images(records, lambda image: str(self.path / image) if _is_stored(image) else image)
+
+    def _lines(self, records: Iterable[dict[str, Any]]) -> str:
+        return "".join(json.dumps(map_images(record, self._store), default=as_json) + "\n" for record in records)
+
+    def _store(self, image: Any) -> Any:
+        """A picture is kept once, however many records show it, and they hold its path in the folder."""
+        if _is_stored(image) or not is_image(image):
+            return image
+        picture = open_image(image)
+        name = f"{IMAGES}/{image_key(picture)}.png"
+        if not (self.path / name).exists():
+            with replacing(self.path / name) as scratch:
+                picture.save(scratch, "PNG", compress_level=1)
+        return name
 
     def _replace(self, name: str, text: str) -> None:
         with replacing(self.path / name) as scratch:
@@ -95,12 +119,12 @@ def replacing(target: Path) -> Iterator[Path]:
         _remove(scratch)
 
 
+def _is_stored(image: Any) -> bool:
+    return isinstance(image, str) and re.fullmatch(IMAGES + r"/[0-9a-f]{20}\.png", image) is not None
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _lines(records: Iterable[dict[str, Any]]) -> str:
-    return "".join(json.dumps(record, default=str) + "\n" for record in records)

@@ -12,6 +12,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+from kit.images import as_json
 from kit.task import Task
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -20,7 +21,7 @@ _CREDENTIAL = re.compile(r"(api_?key|token|secret|password)$", re.I)
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=as_json).encode()).hexdigest()[:16]
 
 
 def task_identity(task: Task) -> dict[str, Any]:
@@ -30,7 +31,8 @@ def task_identity(task: Task) -> dict[str, Any]:
         "rewards": code_digest(task.scorer and [task.scorer.functions, task.scorer.weights]),
         "success": code_digest(task.outcome and task.outcome.functions),
         "environment": code_digest(task.make_env),
-        "grammar": digest(task.grammar),
+        "grammar": code_digest(task.grammar) if callable(task.grammar) else digest(task.grammar),
+        "stop": list(task.stop) or None,
         "max_turns": task.max_turns,
         "max_new_tokens": task.max_new_tokens,
         "the task's settings": digest(task.settings),

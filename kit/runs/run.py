@@ -12,13 +12,17 @@ from typing import TYPE_CHECKING, Any
 from kit import evaluation
 from kit.errors import KitError, say
 from kit.hardware import detect
-from kit.planning import plan
-from kit.runs.folder import METRICS, RunFolder
+from kit.options import check_names
+from kit.planning import plan, task_for
+from kit.runs.folder import EPISODES, METRICS, RunFolder
 from kit.runs.stored_task import restore_task
+from kit.shapes import read_shape
 from kit.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from kit.policy import Policy
 
 
 class Run:
@@ -51,6 +55,17 @@ class Run:
         """One dict a step."""
         return self._folder.read(METRICS)
 
+    def episodes(self, name: str = "train") -> list[dict[str, Any]]:
+        """Those logged in training, or the held-out ones of "base", "warm" or "trained"."""
+        check_names([name], ("train", "base", "warm", "trained"), "episodes")
+        return self._folder.read(EPISODES if name == "train" else f"evals/{name}.jsonl")
+
+    def policy(self) -> "Policy":
+        """The trained model, loaded. For the kit's own widgets: `Policy` is no public name."""
+        policy = self._untrained(self.task)
+        policy.load_adapter(self.adapter)
+        return policy
+
     def summary(self) -> dict[str, Any]:
         """The run's stored result, as `python -m kit train --json` prints it."""
         info = self._folder.info()
@@ -68,42 +83,39 @@ class Run:
             figure.savefig(file, dpi=110)
         return figure
 
-    def evaluate(self, *, samples: int = 0, by: str | None = None, grammar: bool = True) -> dict[str, Any]:
+    def evaluate(
+        self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True
+    ) -> dict[str, Any]:
         """Load the saved adapter and score it again on the test rows, greedily, beside the untrained model.
 
+        task: another task, whose test rows take the place of the run's own.
         samples: also sample this many episodes a row, and report pass@k before and after.
         by: a column to break the result down by.
         grammar: False lifts the task's grammar, as plain `generate` would.
         """
-        from kit.policy import Policy
-
-        info, task = self._trained(), copy.copy(self.task)
-        task.max_new_tokens = info["task"]["max_new_tokens"]
+        info, own = self._trained(), task is None
+        if task is None:
+            task = copy.copy(self.task)
+            task.max_new_tokens = info["task"]["max_new_tokens"]
+        task = task_for(task, read_shape(info["model"]))
         if not task.test:
             raise KitError("The task has no test rows. Hold some out with kit.Task(..., test=200).")
         if by is not None and by not in task.test[0]:
             raise KitError(f'The rows have no column "{by}". They have {", ".join(task.test[0])}.')
         if not isinstance(samples, int) or samples < 0:
             raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
-        base, warm = (self._folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
-        if [record["row"] for record in base] != json.loads(json.dumps(task.test, default=str)):
+        base, warm = self.episodes("base"), self.episodes("warm")
+        if own and [record["row"] for record in base] != self._folder.as_stored(task.test):
             raise KitError(
                 "This task's test rows are not the ones that the run held out, so it may have trained on them. "
                 "Give the task, and its data, as they were."
             )
-        kept = {
-            "lora_rank": info["plan"]["lora_rank"],
-            "load_in_4bit": info["plan"]["load_in_4bit"] and detect().is_gpu,
-        }
-        chosen = plan(info["model"], task=task, **kept)
-        policy = Policy(
-            chosen, info["revision"], template_options=info["settings"]["config"].get("chat_template_kwargs")
-        )
+        policy = self._untrained(task)
 
         def score(label: str, samples: int = 0) -> list[evaluation.Record]:
             return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
 
-        if task.grammar is not None and not grammar:
+        if not own or (task.grammar is not None and not grammar):
             base, warm = score("Untrained"), []
         base_samples = score("Untrained, sampled", samples) if samples else []
         policy.load_adapter(self.adapter)
@@ -120,7 +132,7 @@ class Run:
         """Held-out replies before and after training, those whose outcome changed first."""
         from kit.report.text import side_by_side
 
-        return side_by_side(self._folder.read("evals/base.jsonl"), self._folder.read("evals/trained.jsonl"), count)
+        return side_by_side(self.episodes("base"), self.episodes("trained"), count)
 
     def merge(self, folder: str | Path | None = None) -> Path:
         """Merge the adapter into the 16-bit base, check the result, and return the merged model's folder."""
@@ -182,6 +194,18 @@ class Run:
         url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
         say(f"Pushed to {url}")
         return url
+
+    def _untrained(self, task: Task) -> "Policy":
+        from kit.policy import Policy
+
+        info = self._trained()
+        kept = {name: info["plan"][name] for name in ("lora_rank", "unsloth")}
+        if detect().is_gpu:
+            kept["load_in_4bit"] = info["plan"]["load_in_4bit"]
+        else:
+            del kept["unsloth"]
+        options = info["settings"]["config"].get("chat_template_kwargs")
+        return Policy(plan(info["model"], task=task, **kept), info["revision"], template_options=options)
 
     def _trained(self) -> dict[str, Any]:
         info = self._folder.info()

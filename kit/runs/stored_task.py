@@ -12,12 +12,26 @@ from kit.sources import find_task
 from kit.task import Task
 
 _SPLITS = ("train", "dev", "test")
-_PLAIN_FIELDS = ("name", "grammar", "max_turns", "max_new_tokens", "prompt_tokens", "episode_tokens", "shuffle")
+_PLAIN_FIELDS = (
+    "name",
+    "grammar",
+    "stop",
+    "concurrency",
+    "images",
+    "model",
+    "max_turns",
+    "max_new_tokens",
+    "prompt_tokens",
+    "episode_tokens",
+    "shuffle",
+)
 
 
 def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
     """The task's entry in run.json."""
     entry = {name: getattr(task, name) for name in _PLAIN_FIELDS}
+    if callable(task.grammar):
+        entry |= {"grammar": None, "grammar_function": _reference(task.grammar)}
     if task.source:
         return entry | {"source": task.source}
     for split in _SPLITS:
@@ -32,10 +46,13 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
 def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
     if "source" in entry:
         return find_task(entry["source"]["task"], entry["source"]["arguments"])
-    train, dev, test = (folder.read(f"rows/{split}.jsonl") for split in _SPLITS)
+    train, dev, test = (folder.with_whole_paths(folder.read(f"rows/{split}.jsonl")) for split in _SPLITS)
     rewards = {name: (_follow(call), weight) for name, (call, weight) in entry.get("rewards", {}).items()}
     calls: dict[str, Any] = {name: _follow(entry[name]) for name in ("env", "success") if entry.get(name)}
-    return Task(train, rewards or None, dev=dev, test=test, **calls, **{name: entry[name] for name in _PLAIN_FIELDS})
+    if "grammar_function" in entry:
+        calls["grammar"] = _follow(entry["grammar_function"])
+    fields = {name: entry[name] for name in _PLAIN_FIELDS if name in entry}
+    return Task(train, rewards or None, dev=dev, test=test, **fields | calls)
 
 
 def _reference(call: Any) -> dict[str, str]:

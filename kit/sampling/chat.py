@@ -30,15 +30,20 @@ class Chat:
             return self.encode(self._render(observation))
         if previous is None:
             return self.encode(self._render([{"role": "user", "content": observation}]))
+        if previous.paused:
+            return previous.context + previous.tokens + self.encode(observation)
         bridge = self.encode(self._after_reply(observation))
         if previous.tokens[-1] in self.end_ids and bridge[0] in self.end_ids:
             bridge = bridge[1:]
         return previous.context + previous.tokens + bridge
 
-    def text(self, tokens: list[int]) -> str:
+    def decode(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def text(self, tokens: list[int], continued: bool = False) -> str:
         """A reply as rewards should see it: special tokens kept, and a thought that the template opened restored."""
         body = tokens[:-1] if tokens and tokens[-1] in self.end_ids else tokens
-        return self._opened + self.tokenizer.decode(body, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return ("" if continued else self._opened) + self.decode(body)
 
     def _after_reply(self, user_text: str) -> str:
         roles_and_texts = [("user", "?"), ("assistant", _MARK), ("user", user_text)]

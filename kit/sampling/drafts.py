@@ -1,9 +1,10 @@
 """A reply while it is being written, and the rules that it is written by."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from kit.episodes import Mask
+from kit.episodes import Env, Mask
 from kit.sampling.grammars import Grammar
 
 
@@ -18,6 +19,14 @@ class Decoding:
     top_p: float = 1.0
     top_k: int = 0
     min_p: float = 0.0
+    # Where the grammar differs from turn to turn, this gives it.
+    grammar_of: Callable[[Env], Grammar | None] | None = None
+    stop: tuple[str, ...] = ()
+    decode: Callable[[list[int]], str] = str
+
+    def pauses(self, tokens: list[int]) -> bool:
+        """Whether the latest token has completed a stop string. No token is shorter than a byte."""
+        return any(text in self.decode(tokens[-len(text.encode()) :]) for text in self.stop)
 
 
 class Draft:
@@ -29,7 +38,7 @@ class Draft:
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
         self.masks: list[Mask | None] = []
-        self.done = False
+        self.done = self.paused = False
         self._cursor = decoding.grammar.start() if decoding.grammar else None
         self._take_forced()
 
@@ -43,13 +52,15 @@ class Draft:
 
     def _take_forced(self) -> None:
         while self._cursor and self.decoding.grammar and not self.done and (forced := self._cursor.forced()):
-            for token in forced[: self.decoding.max_new_tokens - len(self.tokens)]:
-                self._append(token, 0.0, self.decoding.grammar.only(token))
+            for token in forced:
+                if not self.done:
+                    self._append(token, 0.0, self.decoding.grammar.only(token))
 
     def _append(self, token: int, logprob: float, mask: Mask | None) -> None:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         self.masks.append(mask)
-        self.done = token in self.decoding.end_ids or len(self.tokens) >= self.decoding.max_new_tokens
+        self.paused = self.decoding.pauses(self.tokens)
+        self.done = self.paused or token in self.decoding.end_ids or len(self.tokens) >= self.decoding.max_new_tokens
         if self._cursor and not self.done:
             self._cursor.advance(token)

@@ -17,7 +17,7 @@ class ReferenceSampler:
 
     @torch.no_grad()
     def complete(self, drafts: list[Draft]) -> None:
-        longest = max(len(draft.context) for draft in drafts) + drafts[0].decoding.max_new_tokens
+        longest = max(len(draft.context) + draft.decoding.max_new_tokens for draft in drafts)
         size = max(1, self.cache_tokens // longest)
         for start in range(0, len(drafts), size):
             self._generate(drafts[start : start + size])
@@ -46,7 +46,7 @@ class ReferenceSampler:
             self.model.eval().generate(
                 input_ids=ids,
                 attention_mask=(torch.arange(width, device=device) >= padding[:, None]).long(),
-                max_new_tokens=decoding.max_new_tokens,
+                max_new_tokens=max(draft.decoding.max_new_tokens for draft in drafts),
                 do_sample=False,
                 use_cache=True,
                 logits_processor=LogitsProcessorList([choose]),

@@ -1,7 +1,9 @@
 """Playing episodes: all of them a turn at a time, so that each turn is one batch for the sampler."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -18,14 +20,39 @@ if TYPE_CHECKING:
 class Game:
     """An episode in progress. `observation` is what awaits a reply, or None once it is over."""
 
-    def __init__(self, env: Env, row: Row, max_turns: int, seed: str = "") -> None:
-        self.env, self.max_turns, self.seed = env, max_turns, seed
+    def __init__(self, env: Env, row: Row, max_turns: int, seed: str = "", stop: tuple[str, ...] = ()) -> None:
+        self.env, self.max_turns, self.seed, self.stop = env, max_turns, seed, stop
         self.episode = Episode(row)
         self.observation: Observation | None = None
-        with self._calling("reset"):
-            self.observation = self._checked(env.reset(dict(row)), "reset")
+        self._open = True
+        try:
+            with self._calling("reset"):
+                self.observation = self._checked(env.reset(dict(row)), "reset")
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        was_open, self._open = self._open, False
+        if was_open and hasattr(self.env, "close"):
+            self.env.close()
+
+    @property
+    def reply_so_far(self) -> int:
+        """How many tokens the model has written of a reply that is paused."""
+        written = 0
+        if isinstance(self.observation, str):
+            for turn in reversed(self.episode.turns):
+                if not turn.paused:
+                    break
+                written += len(turn.tokens)
+                if not isinstance(turn.observation, str):
+                    break
+        return written
 
     def play(self, turn: Turn) -> None:
+        if not turn.tokens:
+            turn.paused = any(text in turn.text for text in self.stop)
         self.episode.turns.append(turn)
         self.observation = None
         with self._calling("step"):
@@ -35,10 +62,12 @@ class Game:
         name = type(self.env).__name__
         if not isinstance(step, Step):
             raise KitError(f"{name}.step returned a {type(step).__name__}. Return kit.Step(observation, reward, done).")
-        if not isinstance(step.reward, Real) or not isfinite(step.reward):
-            raise KitError(f"{name}.step gave a reward of {step.reward!r}. Give a finite number.")
+        for reward in (step.reward, 0 if step.turn_reward is None else step.turn_reward):
+            if not isinstance(reward, Real) or not isfinite(reward):
+                raise KitError(f"{name}.step gave a reward of {reward!r}. Give a finite number.")
         turn = self.episode.turns[-1]
         turn.reward, turn.parts = float(step.reward), {part: float(value) for part, value in step.parts.items()}
+        turn.turn_reward, turn.info = None if step.turn_reward is None else float(step.turn_reward), dict(step.info)
         self.episode.success = None if step.success is None else bool(step.success)
         if not step.done and len(self.episode.turns) < self.max_turns:
             self.observation = self._checked(step.observation, "step")
@@ -67,56 +96,97 @@ class Game:
             ) from error
 
 
-def roll_out(policy: "Policy", task: Task, rows: list[Row], decoding: "Decoding", seed: str) -> list[Episode]:
-    """One episode for each row, played by the model."""
-    with ExitStack() as stack:
-        games = [
-            Game(_opened(task.make_env(), stack), row, task.max_turns, f"{seed} {index}")
-            for index, row in enumerate(rows)
-        ]
-        while waiting := _contexts(policy, games, decoding.max_new_tokens):
-            seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
-            for game, draft in zip(waiting, policy.sample(list(waiting.values()), seeds, decoding), strict=True):
-                assert game.observation is not None
-                text, cut_off = policy.chat.text(draft.tokens), draft.tokens[-1] not in decoding.end_ids
-                game.play(
-                    Turn(game.observation, text, draft.context, draft.tokens, draft.logprobs, draft.masks, cut_off)
-                )
+def roll_out(
+    policy: "Policy",
+    task: Task,
+    rows: list[Row],
+    decoding: "Decoding",
+    seed: str,
+    before: Callable[[Row, Env], None] | None = None,
+) -> list[Episode]:
+    """One episode for each row, played by the model. `before` sees each environment ahead of its reset."""
+    games: dict[int, Game] = {}
+    decoding = replace(decoding, stop=task.stop)
+
+    def begin(index: int) -> Game:
+        env = task.make_env()
+        if before:
+            before(rows[index], env)
+        games[index] = Game(env, rows[index], task.max_turns, f"{seed} {index}", task.stop)
+        stack.callback(games[index].close)
+        return games[index]
+
+    # The threads end first, so that nothing is closed while it is in use.
+    with ExitStack() as stack, _mapping(task.concurrency) as each:
+        live: list[Game] = []
+        while live or len(games) < len(rows):
+            room = (task.concurrency or len(rows)) - len(live)
+            live += each(begin, range(len(games), min(len(rows), len(games) + room)))
+            turns = _next_turns(policy, live, decoding)
+            each(Game.play, turns, turns.values())
+            each(Game.close, [game for game in live if game.observation is None])
+            live = [game for game in live if game.observation is not None]
+    ordered = [games[index] for index in range(len(rows))]
     if task.scorer is not None:
-        _grade(task, [game for game in games if game.episode.turns])
-    return [game.episode for game in games]
+        _grade(task, [game for game in ordered if game.episode.turns])
+    return [game.episode for game in ordered]
+
+
+def open_game(task: Task, row: Row) -> closing[Game]:
+    """An episode for a person or a fixed policy to play, as a context that closes its environment."""
+    return closing(Game(task.env(), row, task.max_turns, stop=task.stop))
 
 
 def play_fixed(task: Task, row: Row, reply: Callable[[Any, Row], str]) -> Episode:
     """One episode, played by a function of the environment and the row."""
-    with ExitStack() as stack:
-        game = Game(_opened(task.env(), stack), row, task.max_turns)
+    with open_game(task, row) as game:
         while game.observation is not None:
             game.play(Turn(game.observation, reply(game.env, row)))
     return game.episode
 
 
-def _opened(env: Env, stack: ExitStack) -> Env:
-    if hasattr(env, "close"):
-        stack.callback(env.close)
-    return env
+@contextmanager
+def _mapping(threads: int | None) -> Iterator[Callable[..., list]]:
+    with ThreadPoolExecutor(threads or 1) as pool:
+        mapper: Callable[..., Iterable] = pool.map if threads else map
+        yield lambda function, *arguments: list(mapper(function, *arguments))
 
 
-def _contexts(policy: "Policy", games: list[Game], reply_tokens: int) -> dict[Game, list[int]]:
-    contexts = {}
+def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding") -> dict[Game, Turn]:
+    waiting, contexts, decodings = [], [], []
     for game in games:
         if game.observation is None:
             continue
         turns = game.episode.turns
         context = policy.chat.context(game.observation, turns[-1] if turns else None)
-        if len(context) + reply_tokens <= policy.longest_context:
-            contexts[game] = context
+        room = decoding.max_new_tokens - game.reply_so_far
+        if room and len(context) + room <= policy.longest_context:
+            grammar = decoding.grammar_of(game.env) if decoding.grammar_of else decoding.grammar
+            waiting.append(game)
+            contexts.append(context)
+            decodings.append(replace(decoding, max_new_tokens=room, grammar=grammar))
             continue
         # Nothing is ever cut to fit. A model that talks its context full has failed; one that never spoke has not.
         game.observation = None
         if not turns:
             game.episode.lost = f"its prompt and reply would pass the model's {policy.longest_context} tokens"
-    return contexts
+    seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
+    result = {}
+    for game, draft in zip(waiting, policy.sample(contexts, seeds, decodings) if waiting else [], strict=True):
+        assert game.observation is not None
+        text = policy.chat.text(draft.tokens, continued=bool(game.reply_so_far))
+        cut_off = not draft.paused and draft.tokens[-1] not in decoding.end_ids
+        result[game] = Turn(
+            game.observation,
+            text,
+            draft.context,
+            draft.tokens,
+            draft.logprobs,
+            draft.masks,
+            cut_off,
+            paused=draft.paused,
+        )
+    return result
 
 
 def _grade(task: Task, games: list[Game]) -> None:

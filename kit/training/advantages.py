@@ -1,32 +1,67 @@
 """How much better than its group each episode did. A lost episode is no part of any mean."""
 
 from statistics import fmean, stdev
+from typing import TypeVar
 
 from kit.episodes import Episode
 
 # TRL's guard against dividing by a spread of zero.
 EPSILON = 1e-4
+ALPHA = 0.9
+
+T = TypeVar("T")
+# None where there is nothing to compare.
+Rewards = list[float | None]
 
 
-def groups_of(episodes: list[Episode], size: int) -> list[list[Episode]]:
-    return [episodes[start : start + size] for start in range(0, len(episodes), size)]
+def groups_of(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def spread(episodes: list[Episode]) -> float:
-    rewards = [episode.reward for episode in episodes if not episode.lost]
-    # Sums of the same parts in another order differ in their last bits, which is no spread.
-    return stdev(rewards) if rewards and max(rewards) - min(rewards) > 1e-9 else 0.0
+    return _deviation(_rewards(episodes))
 
 
-def advantages(episodes: list[Episode], group_size: int, scale: str) -> list[float]:
-    """`scale` is TRL's `scale_rewards`: divide by the spread of the "group", of the "batch", or by "none"."""
+def advantages(episodes: list[Episode], group_size: int, scale: str, alpha: float = ALPHA) -> list[list[float]]:
+    """One for each turn of each episode: `alpha` times the episode's, and the rest the turn's own where it has one.
+
+    `scale` is TRL's `scale_rewards`: divide by the spread of the "group", of the "batch", or by "none".
+    """
+    whole = _centred(_rewards(episodes), group_size, scale)
+    if not has_turn_rewards(episodes):
+        return [[gain] * len(episode.turns) for gain, episode in zip(whole, episodes, strict=True)]
+    by_turn = [
+        _centred([None if e.lost or n >= len(e.turns) else e.turns[n].turn_reward for e in episodes], group_size, scale)
+        for n in range(max(len(episode.turns) for episode in episodes))
+    ]
+    return [
+        [alpha * whole[index] + (1 - alpha) * own[index] for own in by_turn[: len(episode.turns)]]
+        for index, episode in enumerate(episodes)
+    ]
+
+
+def has_turn_rewards(episodes: list[Episode]) -> bool:
+    return any(turn.turn_reward is not None for episode in episodes for turn in episode.turns)
+
+
+def _rewards(episodes: list[Episode]) -> Rewards:
+    return [None if episode.lost else episode.reward for episode in episodes]
+
+
+def _centred(rewards: Rewards, group_size: int, scale: str) -> list[float]:
     result = []
-    batch_spread = spread(episodes)
-    for group in groups_of(episodes, group_size):
-        if not (own_spread := spread(group)):
+    batch_spread = _deviation(rewards)
+    for group in groups_of(rewards, group_size):
+        if not (own_spread := _deviation(group)):
             result += [0.0] * len(group)
             continue
-        mean = fmean(episode.reward for episode in group if not episode.lost)
+        mean = fmean(reward for reward in group if reward is not None)
         divisor = {"group": own_spread + EPSILON, "batch": batch_spread + EPSILON, "none": 1.0}[scale]
-        result += [0.0 if episode.lost else (episode.reward - mean) / divisor for episode in group]
+        result += [0.0 if reward is None else (reward - mean) / divisor for reward in group]
     return result
+
+
+def _deviation(rewards: Rewards) -> float:
+    known = [reward for reward in rewards if reward is not None]
+    # Sums of the same parts in another order differ in their last bits, which is no spread.
+    return stdev(known) if known and max(known) - min(known) > 1e-9 else 0.0

@@ -2,23 +2,31 @@
 
 import random
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from kit.data import STAGE
-from kit.episodes import Episode, Row
+from kit.episodes import Env, Episode, Row
 from kit.errors import KitError, say
 from kit.policy import Policy
 from kit.sampling.rollouts import roll_out
 from kit.task import Task
 from kit.training.advantages import groups_of, spread
+from kit.training.hooks import Hooks
+from kit.training.schedule import Schedule, temperature_at
 
 # Seconds to wait before each new try, when an outage takes every episode of a batch.
 OUTAGE_WAITS = (2, 10, 60)
 
 
 class Collector:
-    def __init__(self, policy: Policy, task: Task, args: Any) -> None:
+    def __init__(
+        self, policy: Policy, task: Task, args: Any, schedule: Schedule | None = None, hooks: Hooks | None = None
+    ) -> None:
+        self.schedule, self.hooks = schedule or [(0, args.temperature)], hooks or Hooks()
+        self.steps_a_batch = args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps
         self.policy, self.task, self.seed = policy, task, args.seed
         self.group_size = args.num_generations
         self.prompts = args.generation_batch_size // args.num_generations
@@ -26,7 +34,7 @@ class Collector:
         self.decoding = policy.decoding(
             args.max_completion_length,
             task.grammar,
-            temperature=args.temperature,
+            temperature=self.temperature_of(0),
             top_p=args.top_p,
             top_k=args.top_k or 0,
             min_p=args.min_p or 0.0,
@@ -40,8 +48,9 @@ class Collector:
     def __call__(self, number: int) -> list[Episode]:
         started = time.perf_counter()
         rows = [self._row(number * self.prompts + index) for index in range(self.prompts)]
+        self.decoding = replace(self.decoding, temperature=self.temperature_of(number))
         for wait in (*OUTAGE_WAITS, None):
-            episodes = self.play(rows, f"{self.seed} {number}")
+            episodes = self.play(rows, f"{self.seed} {number}", self._announce)
             if not all(episode.lost for episode in episodes):
                 break
             if wait is None:
@@ -50,17 +59,25 @@ class Collector:
             time.sleep(wait)
         self.latest = episodes
         self.seconds += time.perf_counter() - started
+        for index, episode in enumerate(episodes):
+            self.hooks("on_rollout_complete", episode, index % self.group_size)
         return episodes
 
-    def play(self, rows: list[Row], seed: str) -> list[Episode]:
+    def temperature_of(self, number: int) -> float:
+        return temperature_at(self.schedule, int(number * self.steps_a_batch))
+
+    def play(self, rows: list[Row], seed: str, before: Callable[[Row, Env], None] | None = None) -> list[Episode]:
         """A group of episodes for each row."""
         self.policy.sampler.forget()
         repeated = [row for row in rows for _ in range(self.group_size)]
-        return roll_out(self.policy, self.task, repeated, self.decoding, seed)
+        return roll_out(self.policy, self.task, repeated, self.decoding, seed, before)
 
     def fit_curriculum(self, batches: int) -> None:
         if not self.shuffle and STAGE in self.task.train[0]:
             self.stride = len(self.task.train) / (batches * self.prompts)
+
+    def _announce(self, row: Row, env: Env) -> None:
+        self.hooks("on_before_collect", row.get("task_id", row.get("id", self.task.name)), env)
 
     def _row(self, index: int) -> Row:
         epoch, place = divmod(int(index * self.stride), len(self.task.train))

@@ -21,6 +21,7 @@ from kit.runs.run import Run
 from kit.runs.stored_task import store_task
 from kit.shapes import read_shape
 from kit.task import Task
+from kit.training.hooks import Hooks
 from kit.training.settings import Request, Settings
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def train(
     accept_changes: bool = False,
     mirror: str | Path | None = None,
     push: str | None = None,
+    hooks: Any = None,
     **options: Any,
 ) -> Run:
     """Train a LoRA adapter with GRPO, scoring it on held-out rows before and after. Called again, it resumes.
@@ -55,9 +57,13 @@ def train(
     accept_changes: resume in `output_dir` although the code of the rewards or the environment was edited.
     mirror: a folder, or "hf://user/name", that keeps a copy of the run for when this machine is gone.
     push: a Hub repo for the merged model. Access is checked before training.
-    options: `warm_start`, `choice_entropy`, `format_weight`, or any of the plan's fields.
+    hooks: an object or a dict with any of `on_model_loaded(model, processor)`, `on_before_collect(task_id, env)`,
+        `on_rollout_complete(rollout, index)` and `on_step_complete(step, rollouts, metrics)`; or a list of them.
+    options: `adapter`, `warm_start`, `choice_entropy`, `format_weight`, `alpha`, `temperature_schedule`,
+        `log_episodes`, or any of the plan's fields.
     """
     began = time.perf_counter()
+    hooks = Hooks(hooks)
     request = Request.of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
     identity = task_identity(task) | {"model": request.model, "seed": 0} | request.options
     identity |= {f"config.{name}": value for name, value in request.config.items()}
@@ -82,7 +88,7 @@ def train(
                 settings = request.settle(earlier and earlier["plan"])
                 say(str(settings.plan))
                 _check_disk(settings, folder, merging=bool(push))
-                _run_job(settings, folder, earlier, identity, check, copy, began)
+                _run_job(settings, folder, earlier, identity, check, copy, began, hooks)
         finally:
             _release_gpu()
             if copy and folder.holds_a_run():
@@ -122,7 +128,7 @@ def _refused_changes(info: dict[str, Any], identity: dict[str, Any], accept_chan
 
 def _earlier_run(folder: RunFolder, identity: dict[str, Any], accept_changes: bool) -> dict[str, Any] | None:
     if not folder.holds_a_run():
-        if any(not name.startswith(".") and name != "rows" for name in os.listdir(folder.path)):
+        if any(not name.startswith(".") and name not in ("rows", "images") for name in os.listdir(folder.path)):
             raise KitError(f"{folder.path} holds files that are no run's. Choose a new or empty output_dir.")
         return None
     info = folder.info()
@@ -160,6 +166,7 @@ def _run_job(
     check: bool,
     mirror: "Mirror | None",
     began: float,
+    hooks: Hooks,
 ) -> None:
     from kit.models import import_stack, revision_of
     from kit.preflight.checks import check_task, check_with_model
@@ -175,7 +182,10 @@ def _run_job(
     args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, folder.path)
     revision = earlier["revision"] if earlier else revision_of(settings.plan.model)
     policy = Policy(settings.plan, revision, settings.seed, args.chat_template_kwargs)
-    job = Job(settings, args, policy, folder, mirror, began)
+    if settings.adapter and not (earlier and "total_steps" in earlier):
+        policy.load_adapter(settings.adapter)
+    hooks("on_model_loaded", policy.model, policy.processor)
+    job = Job(settings, args, policy, folder, mirror, began, hooks)
     if report is not None:
         say(str(check_with_model(report, job.collector, settings, args).enforced()))
     if not earlier:

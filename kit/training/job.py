@@ -9,13 +9,16 @@ import torch
 from kit import evaluation
 from kit.episodes import Episode, Turn
 from kit.errors import KitError, say
+from kit.images import images_in
 from kit.mirrors import Mirror
 from kit.policy import Policy
 from kit.preflight.trial import time_a_step
 from kit.report.plots import plot_run
+from kit.report.text import shown
 from kit.runs import checkpoints
 from kit.runs.folder import EPISODES, METRICS, RunFolder, replacing
 from kit.training.collecting import Collector
+from kit.training.hooks import Hooks
 from kit.training.settings import Settings
 from kit.training.supervisor import Progress, Supervisor
 from kit.training.trainer import EpisodeTrainer
@@ -28,11 +31,18 @@ PROBE_TOKENS = 128
 
 class Job:
     def __init__(
-        self, settings: Settings, args: Any, policy: Policy, folder: RunFolder, mirror: Mirror | None, began: float
+        self,
+        settings: Settings,
+        args: Any,
+        policy: Policy,
+        folder: RunFolder,
+        mirror: Mirror | None,
+        began: float,
+        hooks: Hooks,
     ) -> None:
         self.settings, self.args, self.policy, self.folder, self.mirror = settings, args, policy, folder, mirror
         self.task, self.began = settings.task, began
-        self.collector = Collector(policy, self.task, args)
+        self.collector = Collector(policy, self.task, args, settings.temperature_schedule, hooks)
 
     def run(self) -> None:
         saved = checkpoints.latest(self.folder.path)
@@ -40,7 +50,7 @@ class Job:
         self.folder.rewind(progress.step)
         self.folder.update(status="running", total_steps=progress.total_steps, path=self.policy.path)
         supervisor = Supervisor(
-            self.policy, self.collector, self.folder, progress, self.args, self.settings.config, self.mirror
+            self.policy, self.collector, self.folder, progress, self.args, self.settings, self.mirror
         )
         if saved:
             say(f"Resuming at step {progress.step} of {progress.total_steps}.")
@@ -99,9 +109,10 @@ class Job:
             settings.choice_entropy,
             settings.format_weight,
             [supervisor],
+            settings.alpha,
+            self.collector.temperature_of,
         )
         supervisor.trainer.train()
-        supervisor.close()
         supervisor.checkpoint()
 
     def _finish(self, supervisor: Supervisor) -> None:
@@ -177,6 +188,7 @@ class Job:
         logged = self.folder.read(EPISODES)
         turn = next((turn for record in reversed(logged) for turn in record["turns"]), None)
         seen, reply = (turn["observation"], turn["reply"]) if turn else ("Hello.", "Hello!")
+        seen = shown(seen) if images_in(seen) else seen
         ids = (self.policy.chat.context(seen) + self.policy.chat.encode(reply))[-PROBE_TOKENS:]
         episode = Episode({}, [Turn("", "", ids[:1], ids[1:], masks=[None] * (len(ids) - 1))])
         logprobs = self.policy.learner.score([episode], [[True] * (len(ids) - 1)], entropy=False).logprobs

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kit.adapters import adapter_config
 from kit.errors import KitError
 from kit.hardware import Hardware, detect
 from kit.options import check_options
 from kit.planning import OVERRIDES, Plan, plan, task_for
-from kit.shapes import read_shape
+from kit.shapes import located, read_shape
 from kit.task import Task
+from kit.training.advantages import ALPHA
 from kit.training.config import as_options, plan_overrides
+from kit.training.schedule import Schedule, checked_schedule
 
 DEFAULT_STEPS = 150
 TRAINING_OPTIONS = {
@@ -22,6 +25,10 @@ TRAINING_OPTIONS = {
     "warm_start": int,
     "choice_entropy": float,
     "format_weight": float,
+    "alpha": float,
+    "temperature_schedule": list,
+    "adapter": str,
+    "log_episodes": str,
 }
 COMMON_TRL_OPTIONS = {"learning_rate", "beta", "temperature", "num_generations", "max_completion_length", "max_steps"}
 # The choices that change what is learned, which a run keeps when it resumes on other hardware.
@@ -39,6 +46,18 @@ class Settings:
     warm_start: int = 0
     choice_entropy: float = 0.0
     format_weight: float = 0.5
+    alpha: float = ALPHA
+    temperature_schedule: Schedule | None = None
+    adapter: str | None = None
+    log_episodes: str = "sample"
+
+    def __post_init__(self) -> None:
+        if self.alpha > 1:
+            raise KitError(f"alpha is the episode's share of a turn's advantage, from 0 to 1, not {self.alpha}.")
+        if self.log_episodes not in ("sample", "all"):
+            raise KitError(f'log_episodes is "sample" or "all", not {self.log_episodes!r}.')
+        if self.temperature_schedule is not None:
+            checked_schedule(self.temperature_schedule)
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*TRAINING_OPTIONS, "config")}
@@ -75,10 +94,12 @@ class Request:
         hardware = None
         if isinstance(model, Plan):
             options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
-        if model and Path(model).expanduser().is_dir():
-            model = Path(model).expanduser().resolve()
+        if "adapter" in options:
+            options["adapter"] = located(options["adapter"])
         given = {name: value for name, value in as_options(config).items() if name != "output_dir"}
-        return cls(task, str(model) if model else None, given, options, hardware, hasattr(config, "num_generations"))
+        return cls(
+            task, located(model) if model else None, given, options, hardware, hasattr(config, "num_generations")
+        )
 
     def settle(self, earlier_plan: dict[str, Any] | None = None) -> Settings:
         hardware = Hardware("CPU") if self.config.get("use_cpu") else self.hardware or detect()
@@ -93,6 +114,9 @@ class Request:
         if earlier_plan:
             model = earlier_plan["model"]
             overrides = {name: earlier_plan[name] for name in KEPT_ON_RESUME} | overrides
+        elif "adapter" in self.options:
+            adapter = adapter_config(self.options["adapter"])
+            model, overrides = model or adapter["base_model_name_or_path"], {"lora_rank": adapter["r"]} | overrides
         model = model or plan(None, hardware, task, **overrides).model
         task = task_for(task, read_shape(model))
         own = check_options(task.settings, TRAINING_OPTIONS | OVERRIDES | {"config": dict}, "The task's settings")
@@ -104,6 +128,10 @@ class Request:
         chosen = plan(model, hardware, task, **overrides)
         if self.options.get("minutes") or "num_train_epochs" in self.config:
             own.pop("steps", None)
+        if "temperature" in self.config:
+            if "temperature_schedule" in self.options:
+                raise KitError("The config's temperature and temperature_schedule disagree. Give one.")
+            own.pop("temperature_schedule", None)
         from_config = {"seed": config.get("seed"), "steps": max(config.get("max_steps", 0), 0) or None}
         options = own | {name: value for name, value in from_config.items() if value is not None} | self.options
         settings = Settings(task, chosen, config, **{k: v for k, v in options.items() if k in TRAINING_OPTIONS})

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
 from transformers import TrainerCallback
 
 from kit import evaluation
@@ -14,9 +13,11 @@ from kit.errors import KitError, say
 from kit.hardware import GIB
 from kit.mirrors import Mirror
 from kit.policy import Policy
+from kit.report.progress import watch
 from kit.runs import checkpoints
 from kit.runs.folder import EPISODES, METRICS, RunFolder
 from kit.training.collecting import Collector, describe
+from kit.training.settings import Settings
 from kit.training.stopping import StopSignals
 from kit.training.symptoms import symptoms
 
@@ -50,11 +51,11 @@ class Supervisor(TrainerCallback):
         folder: RunFolder,
         progress: Progress,
         args: Any,
-        config: dict[str, Any],
+        settings: Settings,
         mirror: Mirror | None,
     ) -> None:
         self.policy, self.collector, self.folder, self.progress = policy, collector, folder, progress
-        self.mirror, self.args = mirror, args
+        self.mirror, self.args, self.settings, config = mirror, args, settings, settings.config
         self.signals = StopSignals()
         self.trainer: Any = None
         # While this is set, the weights are ahead of the logs.
@@ -68,7 +69,7 @@ class Supervisor(TrainerCallback):
         self._history = folder.read(METRICS)
         self._warned = set(symptoms(self._history))
         self._saved_step, self._saved_at, self._save_seconds = progress.step, time.perf_counter(), 0.0
-        self._bar: Any = None
+        self._watcher = watch(folder, progress.total_steps, progress.step, list(self._history))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.global_step = self.progress.step
@@ -76,7 +77,6 @@ class Supervisor(TrainerCallback):
         for name, part in self._optimiser_parts().items():
             if name in self.optimiser_state:
                 part.load_state_dict(self.optimiser_state.pop(name))
-        self._bar = tqdm(desc="GRPO", total=self.progress.total_steps, initial=self.progress.step, unit="step")
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.progress.step and self.progress.step % self._dev_every == 0:
@@ -106,6 +106,7 @@ class Supervisor(TrainerCallback):
         if self._checkpoint_is_due():
             self.checkpoint()
         self.signals.release()
+        self.collector.hooks("on_step_complete", progress.step, self.collector.latest, dict(self._history[-1]))
         if self._skipped:
             say(f"Step {progress.step} was skipped: its gradient was not finite.")
         if progress.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
@@ -118,8 +119,7 @@ class Supervisor(TrainerCallback):
             control.should_training_stop = True
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._watcher.close()
 
     def out_of_time(self) -> bool:
         return self.progress.seconds_allowed is not None and self.progress.seconds >= self.progress.seconds_allowed
@@ -134,6 +134,7 @@ class Supervisor(TrainerCallback):
             progress.best, progress.best_step = self.policy.weights(), progress.step
         progress.dev[progress.step] = success
         self.folder.update(dev=progress.dev)
+        self._watcher.dev(progress.step, success)
         say(f"Step {progress.step}: {success:.0%} of {len(task.dev)} dev episodes succeed.")
 
     def checkpoint(self) -> None:
@@ -171,7 +172,10 @@ class Supervisor(TrainerCallback):
         # JSON has no NaN, and TRL's epoch counts its own loader's ticks.
         row: dict[str, Any] = {"step": step}
         row |= {name: v if v is not None and math.isfinite(v) else None for name, v in logs.items() if name != "epoch"}
-        row |= describe(episodes, group) | {"skipped": self._skipped}
+        row |= describe(episodes, group) | {
+            "skipped": self._skipped,
+            "temperature": self.collector.decoding.temperature,
+        }
         row |= {"seconds": seconds, "sampling_seconds": self.collector.seconds}
         if self.policy.plan.device == "cuda":
             row |= {
@@ -180,14 +184,16 @@ class Supervisor(TrainerCallback):
             }
         self.folder.append(METRICS, [row])
         ranked = sorted(episodes[:group], key=lambda episode: episode.reward)
-        self.folder.append(EPISODES, [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0])])
+        records = best, worst = [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0])]
+        if self.settings.log_episodes == "all":
+            records = [{"step": step, "group": n // group} | e.record(ids=True) for n, e in enumerate(episodes)]
+        self.folder.append(EPISODES, records)
         self._history.append(row)
-        self._bar.set_postfix(reward=f"{row['reward']:.2f}", success=f"{row['success']:.0%}", refresh=False)
-        self._bar.update()
+        self._watcher.step(row, best, worst)
         for name, warning in symptoms(self._history).items():
             if name not in self._warned:
                 self._warned.add(name)
-                say(f"Warning at step {step}: {warning}")
+                self._watcher.warn(f"Warning at step {step}: {warning}")
 
 
 def _interval(setting: float | None, total_steps: int) -> int | None:

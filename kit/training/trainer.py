@@ -7,6 +7,7 @@ and every loss type is TRL's own, unchanged.
 
 import copy
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from transformers import PrinterCallback, ProgressCallback
 
 from kit.episodes import Episode
 from kit.policy import Policy, Weights
-from kit.training.advantages import advantages
+from kit.training.advantages import ALPHA, advantages, has_turn_rewards
 from kit.training.learners import Scores
 from kit.training.stock import GRPOTrainer
 
@@ -32,6 +33,7 @@ class EpisodeTrainer(GRPOTrainer):
     """`collect` plays the episodes of the nth generation batch, group after group. `start` is the KL term's policy."""
 
     _step: int
+    temperature: float
 
     def __init__(
         self,
@@ -42,7 +44,10 @@ class EpisodeTrainer(GRPOTrainer):
         choice_entropy: float = 0.0,
         format_weight: float = 0.0,
         callbacks: list[Any] | None = None,
+        alpha: float = ALPHA,
+        temperature_of: Callable[[int], float] | None = None,
     ) -> None:
+        self.alpha, self.temperature_of = alpha, temperature_of
         self.policy, self.collect, self.start = policy, collect, start
         self.choice_entropy, self.format_weight = choice_entropy, format_weight
         self._batches: list[Batch] = []
@@ -79,6 +84,8 @@ class EpisodeTrainer(GRPOTrainer):
             self._step = self.state.global_step * self.args.gradient_accumulation_steps
         generation, used = divmod(self._step, self.args.steps_per_generation * self.num_iterations)
         if used == 0 or not self._batches:
+            if self.temperature_of:
+                self.temperature = self.temperature_of(generation)
             self._batches = self.micro_batches(self.collect(generation))
         self._window.append(self._batches[used % len(self._batches)])
         self._step += 1
@@ -167,12 +174,15 @@ class EpisodeTrainer(GRPOTrainer):
         options = column(lambda turn: [mask.count if mask else -1 for mask in turn.masks], torch.long)
         options[[self._left_out(episode) for episode in episodes]] = 0
         free, choices = (options == -1) | (options > 1), (options > 1) & (options <= MOST_OPTIONS)
-        gains = torch.tensor(advantages(episodes, self.num_generations, self.scale_rewards))
+        by_turn = chain.from_iterable(advantages(episodes, self.num_generations, self.scale_rewards, self.alpha))
+        gains = column(lambda turn: [next(by_turn)] * len(turn.tokens), torch.float32)
+        if not has_turn_rewards(episodes):
+            gains = gains[:, :1]
         # Forced tokens matter only to the format, which one episode a group is enough to teach.
         leaders = torch.arange(len(episodes))[:, None] % self.num_generations == 0
         teaches_format = leaders & (options > 0) & bool(self.format_weight)
         always = bool(self.beta or self._entropy_bonus_enabled or self.top_entropy_quantile < 1)
-        useful = (gains[:, None] != 0) | always | (choices.any(1, keepdim=True) & bool(self.choice_entropy))
+        useful = (gains != 0) | always | (choices.any(1, keepdim=True) & bool(self.choice_entropy))
         scored = (free & useful) | teaches_format
         nothing = torch.zeros(len(episodes), 0, dtype=torch.long)
         return {

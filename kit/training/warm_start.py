@@ -1,6 +1,7 @@
 """A few supervised steps on the look of a right reply, for a model that cannot write one unaided."""
 
 import random
+from collections.abc import Hashable
 
 import torch
 from tqdm.auto import trange
@@ -27,10 +28,10 @@ def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
         turns, others = (_expert_turns(policy, task, rng.choices(task.train, k=EPISODES_A_STEP)) for _ in range(2))
         if not (turns and others):
             raise KitError("The environment was unavailable during the warm start. Mend that, and train again.")
-        replies = [rng.choice(others).tokens for _ in turns]
+        replies = [rng.choice([t for own, t in others if own == kind] or [turn]).tokens for kind, turn in turns]
         episodes = [
             Episode({}, [Turn("", "", turn.context, reply, masks=[None] * len(reply))])
-            for turn, reply in zip(turns, replies, strict=True)
+            for (_, turn), reply in zip(turns, replies, strict=True)
         ]
         wanted = [[True] * max(map(len, replies))] * len(episodes)
         loss = -policy.learner.score(episodes, wanted, entropy=False).logprobs.sum() / sum(map(len, replies))
@@ -42,14 +43,18 @@ def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
         optimizer.zero_grad()
 
 
-def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[Turn]:
-    turns = []
+def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[tuple[Hashable, Turn]]:
+    """Each with its kind: whether it pauses, goes on from a pause, or closes an episode of several turns."""
+    turns: list[tuple[Hashable, Turn]] = []
     for row in rows:
-        previous = None
-        for turn in play_fixed(task, row, _expert).turns:
+        previous, played = None, play_fixed(task, row, _expert).turns
+        for turn in played:
             turn.context = policy.chat.context(turn.observation, previous)
-            turn.tokens = [*policy.chat.encode(turn.text), policy.chat.end_of_turn]
-            turns.append(previous := turn)
+            turn.tokens = policy.chat.encode(turn.text) + [policy.chat.end_of_turn] * (not turn.paused)
+            # Where one grammar serves every turn, being the last is judgement and not format.
+            closes = turn is played[-1] and callable(task.grammar)
+            turns.append(((turn.paused, bool(previous and previous.paused), closes), turn))
+            previous = turn
     return turns
 
 

@@ -114,7 +114,7 @@ def test_trls_private_methods_are_as_the_trainer_expects():
 def test_a_lost_episode_is_no_part_of_its_group():
     episodes = [Episode({}, [Turn("", "", reward=reward)]) for reward in (1.0, 3.0, -50.0, 2.0, 2.0, 2.0)]
     episodes[2].lost = "outage"
-    assert advantages(episodes, 3, "none") == [-1, 1, 0, 0, 0, 0]
+    assert advantages(episodes, 3, "none") == [[-1], [1], [0], [0], [0], [0]]
 
 
 def tied_episodes(policy):

@@ -1,0 +1,52 @@
+"""What the commands share. A module of them has `add_commands(command)`, and `kit.cli` lists it."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kit.errors import KitError
+from kit.sources import find_task
+from kit.task import Task
+
+
+class Result(NamedTuple):
+    """`data` is printed under --json, and `text` otherwise."""
+
+    data: Any
+    text: str
+    status: int = 0
+
+
+# Takes a function and its purpose. The command is named after the function: `_train_logs` is `train-logs`.
+AddCommand = Callable[[Callable[[argparse.Namespace], Result], str], argparse.ArgumentParser]
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", help="ad-review, code-repair, math-python, memory, desktop, or file.py:name")
+    parser.add_argument("--level", help="the task's level, such as easy, medium or hard")
+    parser.add_argument(
+        "--task-option", action="append", default=[], metavar="NAME=VALUE", help="an argument of the task's builder"
+    )
+
+
+def task_of(args: argparse.Namespace) -> Task:
+    return find_task(args.task, pairs(args.task_option) | ({"level": args.level} if args.level else {}))
+
+
+def pairs(texts: list[str]) -> dict[str, Any]:
+    """NAME=VALUE, where the value is JSON or else text."""
+    result = {}
+    for pair in texts:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise KitError(f'A setting is NAME=VALUE, such as lora_rank=8, not "{pair}".')
+        try:
+            result[name] = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            result[name] = text
+    return result
