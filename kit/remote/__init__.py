@@ -1,0 +1,1 @@
+"""Environments over the network: the clients, and the server."""
