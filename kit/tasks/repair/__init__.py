@@ -1,0 +1,1 @@
+"""Code repair: an agent mends a small broken Python project with four tools."""

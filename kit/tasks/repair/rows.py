@@ -1,0 +1,41 @@
+"""Rows: a program and the faults seeded in it. A program belongs to one split."""
+
+import random
+from functools import cache
+from itertools import combinations
+
+from kit.tasks.repair.one_liners import one_liners
+from kit.tasks.repair.programs import Program
+from kit.tasks.repair.projects import PROJECTS
+
+LEVELS = ("easy", "medium", "hard")
+ROWS_A_PROGRAM = 30
+
+
+@cache
+def programs() -> dict[str, Program]:
+    return {own.name: own for split in PROJECTS for own in (*one_liners(split), *PROJECTS[split])}
+
+
+def rows_of(level: str, split: str, seed: int) -> list[dict]:
+    """Shuffled, and with no two alike."""
+    rng = random.Random(f"{level} {split} {seed}")
+    rows = []
+    for program in one_liners(split) if level == "easy" else PROJECTS[split]:
+        sets = _fault_sets(program, level)
+        chosen = rng.sample(sets, min(ROWS_A_PROGRAM, len(sets)))
+        rows += [{"level": level, "program": program.name, "faults": list(faults)} for faults in chosen]
+    return rng.sample(rows, len(rows))
+
+
+def _fault_sets(program: Program, level: str) -> list[tuple[int, ...]]:
+    sizes, files = {"easy": ((1,), 1), "medium": ((1, 2), 1), "hard": ((2, 3), 2)}[level]
+    faults = program.faults
+    return [
+        chosen
+        for size in sizes
+        for chosen in combinations(range(len(faults)), size)
+        # Two faults in one function could cancel out. In different ones, the innermost always shows.
+        if len({faults[index].function for index in chosen}) == size
+        and len({faults[index].path for index in chosen}) == files
+    ]

@@ -1,0 +1,162 @@
+"""Code repair as a task: its prompts, curriculum, settings and fixed policies."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kit import KitError, Task
+from kit.sources import repeatable
+from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
+from kit.tasks.repair.rows import LEVELS, rows_of
+
+T4_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+SHORT_INSTRUCTIONS = "Fix the bug."
+INSTRUCTIONS = """Mend this Python project until its tests pass. The docstrings are right; the code has faults.
+Each turn, say in a sentence or two what is wrong, then make exactly one call, as JSON:
+{"tool": "list_files", "args": {}}
+{"tool": "read_file", "args": {"path": "main.py"}}
+{"tool": "edit_file", "args": {"path": "main.py", "old": "text that occurs once", "new": "its replacement"}}
+{"tool": "run_tests", "args": {}}
+edit_file also takes "content", the whole new file, in place of "old" and "new".
+The tests are hidden, and try many inputs. run_tests shows one failing call of each function."""
+EASY_SETTINGS = {
+    "steps": 80,
+    "group_size": 16,
+    "prompts_per_step": 8,
+    "choice_entropy": 0.3,
+    "config": {"learning_rate": 5e-4, "adam_beta1": 0.7},
+}
+MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 2048
+# The instructions, the longest project and its failing tests, with a margin.
+OPENING_TOKENS = 768
+DEV_CASES = 48
+# A large model soon masters the easy level, so the curriculum spends a tenth of the run there.
+CURRICULUM = {"easy": 0.1, "medium": 0.45, "hard": 0.45}
+CURRICULUM_ROWS = 800
+
+
+@repeatable
+def code_repair(
+    level: str | None = None,
+    *,
+    instructions: str | None = None,
+    rewards: dict[str, float] | None = None,
+    max_turns: int | None = None,
+    test_cases: int = 200,
+    seed: int = 0,
+) -> Task:
+    """Mend a small Python project with tools, one JSON call a turn.
+
+    level: "easy", "medium" or "hard" alone, or "all" for the three in that order. Left out, it is $TASK_FILTER;
+        or else "all", and "easy" for a model under a billion parameters.
+    instructions: the system prompt.
+    rewards: new figures for some of the environment's rewards, by name.
+    max_turns: calls an episode. Left out, it is 8, or 1 at the easy level alone.
+    test_cases: how many held-out episodes to score, as far as the held-out programs give that many.
+
+    $MODEL, $MAX_SEQ_LEN, $OUTPUT_DIR, $TRAIN_STEPS, $BATCH_SIZE, $NUM_GEN and $LR become the task's settings.
+    """
+    if level is None:
+        # Building it again under its level's name lets a run folder reopen in any shell.
+        build = partial(
+            code_repair,
+            instructions=instructions,
+            rewards=rewards,
+            max_turns=max_turns,
+            test_cases=test_cases,
+            seed=seed,
+        )
+        chosen = os.environ.get("TASK_FILTER")
+        task = build(_checked_level(chosen or "all", "TASK_FILTER"))
+        task.small = None if chosen else partial(build, "easy")
+        return task
+    easy = _checked_level(level, "level") == "easy"
+    if not isinstance(test_cases, int) or test_cases < 1:
+        raise KitError(f"test_cases must be a whole number above zero, not {test_cases!r}.")
+    turns = (1 if easy else MAX_TURNS) if max_turns is None else max_turns
+    if easy and turns != 1:
+        raise KitError(
+            "The easy level is one choice among three edits, so more turns would win it blind. Drop max_turns."
+        )
+    prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
+    opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS - len(INSTRUCTIONS) // 3)
+    reply = 48 if easy else REPLY_TOKENS
+    context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or MAX_SEQ_LEN
+    return Task(
+        _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
+        env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards or {}), turns),
+        # Runs with different seeds are scored on the same rows.
+        dev=_rows(level, "dev", min(DEV_CASES, test_cases), 0),
+        test=_rows(level, "test", test_cases, 0),
+        name=f"code-repair ({level})",
+        model=T4_MODEL,
+        grammar=ChooseAnEdit.candidates if easy else None,
+        max_turns=turns,
+        max_new_tokens=reply,
+        prompt_tokens=opening,
+        episode_tokens=16 if easy else context - opening,
+        baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
+        if easy
+        else {"change nothing": lambda env, row: write_call("run_tests")},
+        settings=_with_variables(EASY_SETTINGS if easy else {}),
+        harder={"easy": 'level="medium"', "medium": 'level="hard"', "all": 'level="hard"'}.get(level),
+    )
+
+
+def _rows(level: str, split: str, count: int | None, seed: int) -> list[dict]:
+    if level != "all":
+        return rows_of(level, split, seed)[:count]
+    assert count is not None
+    easy, medium = (round(count * CURRICULUM[own]) for own in LEVELS[:2])
+    counts = zip(LEVELS, (easy, medium, count - easy - medium), strict=True)
+    # Rows with this column are taken in order, and spread over the run however long it is.
+    return [row | {"curriculum_stage": own} for own, most in counts for row in rows_of(own, split, seed)[:most]]
+
+
+def _candidate(place: int) -> Callable[[ChooseAnEdit, dict], str]:
+    return lambda env, row: env.candidates()[place]
+
+
+def _checked_level(level: str, name: str) -> str:
+    if level not in (*LEVELS, "all"):
+        raise KitError(f"{name} is {level!r}. Choose {', '.join(LEVELS)}, or all for the three in order.")
+    return level
+
+
+def _checked_rewards(rewards: dict[str, float]) -> dict[str, float]:
+    for name, value in rewards.items():
+        if name not in REWARDS:
+            raise KitError(f"Code repair has no reward {name!r}. Its rewards are {', '.join(REWARDS)}.")
+        cost = REWARDS[name] < 0
+        if not isinstance(value, int | float) or not math.isfinite(value) or (value > 0 if cost else value < 0):
+            raise KitError(
+                f"The reward {name!r} must be a number, zero or {'less' if cost else 'more'}, not {value!r}."
+            )
+    return REWARDS | rewards
+
+
+def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
+    given = {
+        "model": os.environ.get("MODEL"),
+        "output_dir": os.environ.get("OUTPUT_DIR"),
+        "steps": _variable("TRAIN_STEPS", int, least=1),
+        "batch_size": _variable("BATCH_SIZE", int, least=1),
+        "group_size": _variable("NUM_GEN", int, least=2),
+    }
+    if rate := _variable("LR", float, least=1e-12):
+        given["config"] = settings.get("config", {}) | {"learning_rate": rate}
+    return settings | {name: value for name, value in given.items() if value}
+
+
+def _variable(name: str, kind: type, least: float) -> Any:
+    if not (text := os.environ.get(name)):
+        return None
+    try:
+        if least <= (value := kind(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    wanted = f"a whole number, {least} or more" if kind is int else "a number above zero"
+    raise KitError(f"The environment variable {name} is {text!r}. Set it to {wanted}, or unset it.")
