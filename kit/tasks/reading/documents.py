@@ -47,7 +47,9 @@ def _chunked(row: dict, number: int, chunk_size: int) -> dict:
         evidence += [{"chunk": chunk, "text": share} for chunk, share in enumerate(shares) if share]
     choices, answers = row.get("choices") or [], _texts(row["answer"])
     if not isinstance(choices, list) or (choices and not set(answers) & set(_texts(choices))):
-        raise KitError(f'Row {number} of the documents has "choices" that are no list with its answer in it. Mend them.')
+        raise KitError(
+            f'Row {number} of the documents has "choices" that are no list with its answer in it. Mend them.'
+        )
     return {
         "question": row["prompt"],
         "chunks": [text[start:end].strip() for start, end in spans],

@@ -1,7 +1,6 @@
 """The reading itself. Each turn is a fresh context, so a longer text takes more turns and no more memory."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from kit import Step
@@ -33,7 +32,7 @@ class Gates(NamedTuple):
 
 def parse_reply(reply: str) -> Gates | None:
     match = _REPLY.fullmatch(reply)
-    return match and Gates(match[2].strip() if match[1] == "yes" else None, match[3] == "end")
+    return Gates(match[2].strip() if match[1] == "yes" else None, match[3] == "end") if match else None
 
 
 def write_reply(memory: str | None, end: bool) -> str:
@@ -41,8 +40,7 @@ def write_reply(memory: str | None, end: bool) -> str:
     return f"<think></think><check>{check}</check><update>{memory or ''}</update><next>{after}</next>"
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(NamedTuple):
     instructions: str
     answer_instructions: str
     rewards: dict[str, float]

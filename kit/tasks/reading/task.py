@@ -135,7 +135,9 @@ def _check(level: str, options: dict[str, Any]) -> None:
         if options[name] is not None and not (isinstance(options[name], int) and options[name] >= least):
             raise KitError(f"{name} must be a whole number, {least} or more, not {options[name]!r}.")
     if options["documents"] is None and options["chunk_size"]:
-        raise KitError("chunk_size cuts your own documents. Pass documents=, or set a generated text's length by chunks=.")
+        raise KitError(
+            "chunk_size cuts your own documents. Pass documents=, or set a generated text's length by chunks=."
+        )
     if options["documents"] is not None and (options["chunks"] or options["test_chunks"]):
         raise KitError("chunks and test_chunks are for generated texts. Your own documents are cut by chunk_size=.")
 

@@ -25,7 +25,10 @@ PUTTING = ("left", "put", "hid")
 IDLING = ("sang", "slept", "waited", "danced", "sat", "laughed")
 # How one link of a chain is told, and a sentence that is like it and says nothing.
 LINKS = {
-    ("thing", "holder"): (("The {} is packed in the {}.", "Someone put the {} into the {}."), "The {} is not in the {}."),
+    ("thing", "holder"): (
+        ("The {} is packed in the {}.", "Someone put the {} into the {}."),
+        "The {} is not in the {}.",
+    ),
     ("thing", "person"): (("The {} is with {}.", "The {} was handed to {}."), "The {} was never given to {}."),
     ("holder", "person"): (("The {} is carried by {}.", "The {} was picked up by {}."), "The {} was refused by {}."),
     ("person", "place"): (("{} is now in {}.", "{} has gone to {}."), "{} thought of going to {}, but did not."),

@@ -1,0 +1,86 @@
+"""The clipped policy gradient on samples that were written earlier, perhaps by another policy."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import torch
+
+from kit.errors import KitError
+from kit.offline.samples import Sample
+from kit.policy import Policy
+from kit.training.advantages import groups_of
+
+T = TypeVar("T")
+# The clip does not bound a bad reply that this model likes far more than its writer did. This does.
+MOST_RATIO = 3.0
+# Episodes in one pass of the learner. Forced tokens matter only to the format, which the first of them teaches.
+AT_ONCE = 32
+
+
+def clipped_loss(logprobs: torch.Tensor, anchors: torch.Tensor, advantages: torch.Tensor, clip: float) -> torch.Tensor:
+    """PPO's loss for each token. A ratio above `MOST_RATIO` is held there, and keeps its gradient."""
+    ratio = (logprobs - anchors.maximum(logprobs.detach() - math.log(MOST_RATIO))).exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+class Student:
+    def __init__(self, policy: Policy, steps: int, learning_rate: float, clip: float, format_weight: float) -> None:
+        self.policy, self.clip, self.format_weight = policy, clip, format_weight
+        self.optimizer = torch.optim.AdamW(policy.trainable.values(), learning_rate, weight_decay=0)
+        self.rates: Iterator[float] = (learning_rate * (1 - step / steps) for step in range(steps))
+        scaled = policy.plan.dtype == "float16" and policy.plan.device == "cuda"
+        self.scaler = torch.amp.GradScaler(init_scale=1024, enabled=scaled)
+
+    @torch.no_grad()
+    def logprobs(self, samples: list[Sample]) -> list[list[float]]:
+        """Of each sample's tokens, under the weights as they are. A forced token's is zero."""
+
+        def score(some: list[Sample]) -> list[list[float]]:
+            wanted = self._table([[count != 1 for count in sample.options] for sample in some]).bool().tolist()
+            rows = self.policy.learner.score([s.episode for s in some], wanted, entropy=False).logprobs.tolist()
+            return [row[: len(sample.options)] for row, sample in zip(rows, some, strict=True)]
+
+        return self._fitting(lambda: [row for some in groups_of(samples, AT_ONCE) for row in score(some)])
+
+    def step(self, batch: list[Sample]) -> float | None:
+        """The policy loss, a mean over the tokens that were chosen; None where the gradient was not finite."""
+        loss = self._fitting(lambda: self._backward(batch))
+        self.optimizer.param_groups[0]["lr"] = next(self.rates)
+        self.scaler.unscale_(self.optimizer)
+        finite = bool(torch.nn.utils.clip_grad_norm_(self.policy.trainable.values(), 1.0).isfinite())
+        if not (finite or self.scaler.is_enabled()):
+            raise KitError('The gradient is not finite. Lower the learning rate, or pass dtype="float32".')
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss if finite else None
+
+    def _backward(self, batch: list[Sample]) -> float:
+        self.optimizer.zero_grad()
+        chosen_tokens = sum(count != 1 for sample in batch for count in sample.options)
+        total = 0.0
+        for some in groups_of(batch, AT_ONCE):
+            options = self._table([sample.options for sample in some])
+            chosen, forced = (options == -1) | (options > 1), (options == 1) & bool(self.format_weight)
+            forced[1:] = False
+            scores = self.policy.learner.score([s.episode for s in some], (chosen | forced).tolist(), entropy=False)
+            anchors, advantages = self._table([s.anchors for s in some]), self._table([s.advantages for s in some])
+            loss = clipped_loss(scores.logprobs, anchors, advantages, self.clip)[chosen].sum() / chosen_tokens
+            # As in a live run, a log that a grammar wrote would otherwise never teach the format.
+            straying = sum(scores.straying[kind].mean() for kind in (forced, options > 1) if kind.any())
+            self.scaler.scale(loss + self.format_weight * straying * len(some) / len(batch)).backward()
+            total += loss.item()
+        return total
+
+    def _table(self, rows: list[list]) -> torch.Tensor:
+        width = max(map(len, rows))
+        padded = [row + [0] * (width - len(row)) for row in rows]
+        return torch.tensor(padded, dtype=torch.float32, device=self.policy.learner.device)
+
+    def _fitting(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                pass
+            self.policy.shrink_update()
