@@ -8,7 +8,7 @@ from typing import Any
 from kit import KitError, load_rows
 
 # Where to cut, from the best place to the worst: after a sentence, after a word.
-BREAKS = (re.compile(r".*(?:[.!?][\"')”]? |[。！？])"), re.compile(r".* "))
+BREAKS = (re.compile(r".*(?:[.!?][\"')”]?(?= )|[。！？](?=.))"), re.compile(r".+(?= )"))
 
 
 def read_documents(source: str | Path | list[dict], chunk_size: int) -> list[dict]:
@@ -67,8 +67,9 @@ def _texts(value: Any) -> list[str]:
 
 def _starts(text: str, size: int) -> list[int]:
     starts = [0]
-    while len(text) - starts[-1] > size:
-        # A chunk loses the space that it ends in, so that one may lie beyond the size.
-        window = text[starts[-1] : starts[-1] + size + (text[starts[-1] + size] == " ")]
-        starts.append(starts[-1] + next((cut.end() for rule in BREAKS if (cut := rule.match(window))), size))
+    while len(text) - (start := starts[-1]) > size:
+        # One character more, to see whether a word ends at the size.
+        window = text[start : start + size + 1]
+        end = start + next((cut.end() for rule in BREAKS if (cut := rule.match(window))), size)
+        starts.append(end + (text[end] == " "))
     return starts

@@ -31,7 +31,8 @@ class Gates(NamedTuple):
 
 
 def parse_reply(reply: str) -> Gates | None:
-    match = _REPLY.fullmatch(reply)
+    # Two replies in one would let the model hedge.
+    match = reply.count("<check>") == 1 and _REPLY.fullmatch(reply)
     return Gates(match[2].strip() if match[1] == "yes" else None, match[3] == "end") if match else None
 
 
