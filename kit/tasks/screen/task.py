@@ -1,0 +1,200 @@
+"""The desktop agent as a task: its prompts, rows, machines, grammar and fixed policies."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kit import KitError, Task
+from kit.sources import repeatable
+from kit.tasks.screen.actions import FORMS, Action, reply_pattern, write_reply
+from kit.tasks.screen.calls import setup_calls
+from kit.tasks.screen.client import ROUTED_STEPS, Arena, Pool
+from kit.tasks.screen.env import REWARDS, Desktop, GeneratedDesktop
+from kit.tasks.screen.folders import pick, read_folder
+from kit.tasks.screen.judge import make_judge
+from kit.tasks.screen.layouts import SIDES, SIZES, layout_row, side_click
+
+# The 3B model of this family is not licensed for commercial use.
+T4_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
+SHORT_PROMPT = "{goal} Is it at the left, right, top or bottom?"
+_SITUATION = """You work a computer, and this is its screen. Take the one next action towards the goal.
+x and y are fractions of the screen, with two decimals: x from 0 at the left to 1 at the right, and y from 0 at the \
+top to 1 at the bottom. Aim at the middle of things. Click a field before you type in it.
+Goal: {goal}
+Your actions so far: {history}
+"""
+PROMPTS = {
+    "text": _SITUATION
+    + """Reply in two lines:
+Thought: one short sentence
+Action: CLICK(x=0.35, y=0.42), DOUBLE_CLICK(x, y), RIGHT_CLICK(x, y), SCROLL(x, y), TYPE(text="..."), \
+KEY(key="ctrl+s"), WAIT(), or DONE() once the goal is met""",
+    "json": _SITUATION
+    + """Reply with JSON alone, such as {"reasoning": "one short sentence", "type": "click", "x": 0.35, "y": 0.42}. \
+The types are click, double_click, right_click and scroll (with x and y), type (with text), key (with key, such as \
+"ctrl+s"), wait, and done once the goal is met.""",
+}
+SETTINGS = {"group_size": 8, "prompts_per_step": 2, "config": {"temperature": 0.7}}
+EASY_SETTINGS = {
+    "steps": 60,
+    "group_size": 16,
+    "prompts_per_step": 8,
+    "choice_entropy": 0.3,
+    "config": {"learning_rate": 4e-4, "adam_beta1": 0.7},
+}
+TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 24, 200
+# Each split of each seed has this many layout numbers to itself.
+LAYOUTS_APART = 1_200_000
+# Qwen2.5-VL makes a token of each square of this side.
+PATCH = 28
+
+
+@repeatable
+def desktop(
+    level: str | None = None,
+    *,
+    folder: str | None = None,
+    task_ids: list[str] | str | None = None,
+    test_ids: list[str] | str | None = None,
+    env_url: list[str] | str | None = None,
+    evaluate_url: list[str] | str | None = None,
+    evaluate_timeout: float = 15.0,
+    judge: Callable[[bytes, str], bool] | str | None = None,
+    judge_model: str | None = None,
+    prompt: str | None = None,
+    form: str = "text",
+    grammar: bool = True,
+    rewards: dict[str, float] | None = None,
+    picture_side: int = 1008,
+    blank: bool = False,
+    test_cases: int = TEST_LAYOUTS,
+    seed: int = 0,
+) -> Task:
+    """Work a desktop from its screenshots, one action a turn.
+
+    level: "easy", "medium" or "hard", of the embedded desktop. Left out, it is medium, or easy for a model under 1B.
+    folder: task files to train on instead. `task_ids` picks among them by id or name, and `test_ids` holds some out.
+    env_url: the address of each machine: Windows Agent Arena, or `python -m kit serve-desktop`.
+    evaluate_url: each machine's evaluation server, for JSON task files and for set-up steps that only it knows.
+    evaluate_timeout: the seconds that one check may take.
+    judge: for screenshot checks, `judge(png, description) -> bool`, or the OpenAI-compatible address of `judge_model`.
+    prompt: the text beside the screenshot. {goal} and {history} are filled in.
+    form: "text" or "json", as the prompt and the grammar ask. Both are always understood.
+    rewards: new figures for some of the rewards, by name.
+    picture_side: a screenshot is shrunk until no side is longer.
+    blank: the model sees grey pictures. What it can still do, it does without looking.
+    test_cases, seed: how many held-out layouts to score, and which layouts are drawn.
+    """
+    options = {name: value for name, value in locals().items() if name != "level"}
+    _check_options(level, options)
+    small = None if level or folder else partial(desktop, "easy", **options)
+    level = None if folder else level or "medium"
+    easy = level == "easy"
+    pool = _pool(env_url, evaluate_url, evaluate_timeout)
+    prompt = prompt or (SHORT_PROMPT if easy else PROMPTS[form])
+    env = partial(
+        Desktop if folder else partial(GeneratedDesktop, form),
+        prompt,
+        REWARDS | (rewards or {}),
+        picture_side=picture_side,
+        blank=blank,
+        pool=pool,
+        judge=make_judge(judge, judge_model) if judge else None,
+    )
+    if level:
+        counts = TRAIN_LAYOUTS, min(DEV_LAYOUTS, test_cases), test_cases
+        train, dev, test = (
+            [layout_row(level, (3 * seed + split) * LAYOUTS_APART + n) for n in range(count)]
+            for split, count in enumerate(counts)
+        )
+    else:
+        train, dev, test = _from_folder(options)
+    clicks = {f"always click {side}": write_reply(*side_click(side), form) for side in SIDES}
+    fixed = clicks if level else {}
+    if not easy:
+        fixed = fixed | {"always DONE": write_reply(Action("done"), "The goal is met", form)}
+    most_steps = max(row["max_steps"] for row in train + test)
+    # A real screen is taken to be 16 by 10.
+    width, height = SIZES[level] if level else (picture_side, picture_side * 10 // 16)
+    picture_tokens = math.ceil(width * height * min(1.0, picture_side / width) ** 2 / PATCH**2)
+    return Task(
+        train,
+        env=env,
+        dev=dev,
+        test=test,
+        name=f"desktop ({level or 'task files'}{', blank' * blank})",
+        grammar=None if not grammar else list(clicks.values()) if easy else reply_pattern(form),
+        images=1,
+        model=T4_MODEL,
+        concurrency=len(pool.machines) if pool else None,
+        max_turns=most_steps,
+        max_new_tokens=56 if easy else 160,
+        prompt_tokens=len(prompt) // 3 + 64 + 20 * (most_steps - 1),
+        episode_tokens=56 if easy else 160,
+        baselines={name: partial(_say, reply) for name, reply in fixed.items()},
+        settings=EASY_SETTINGS | {"choice_entropy": EASY_SETTINGS["choice_entropy"] if grammar else 0} if easy else SETTINGS,
+        small=small,
+        harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or ""),
+    )
+
+
+def _check_options(level: str | None, given: dict[str, Any]) -> None:
+    if level is not None and level not in SIZES:
+        raise KitError(f"The desktop has no level {level!r}. Its levels are {', '.join(SIZES)}.")
+    if level and given["folder"]:
+        raise KitError("A level is a set of generated layouts, and a folder is a set of your own. Give one of the two.")
+    if not given["folder"] and (idle := [name for name in ("task_ids", "test_ids", "judge") if given[name] is not None]):
+        raise KitError(f"{idle[0]} is for task files. Name their folder too, with folder=.")
+    if given["form"] not in FORMS:
+        raise KitError(f'form is "text" or "json", not {given["form"]!r}.')
+    if given["prompt"] and "{goal}" not in given["prompt"]:
+        raise KitError("The prompt never tells the model what to do. Put {goal} in it.")
+    for name, value in (given["rewards"] or {}).items():
+        if name not in REWARDS or not isinstance(value, int | float):
+            raise KitError(f"rewards has {name!r}: {value!r}. It takes numbers for {', '.join(REWARDS)}.")
+    for name, least in {"test_cases": 0, "seed": 0, "picture_side": 2 * PATCH}.items():
+        if type(given[name]) is not int or not least <= given[name] < LAYOUTS_APART:
+            raise KitError(f"{name} must be a whole number from {least} to a million, not {given[name]!r}.")
+    if not (isinstance(given["evaluate_timeout"], int | float) and given["evaluate_timeout"] > 0):
+        raise KitError(f"evaluate_timeout must be a number of seconds above zero, not {given['evaluate_timeout']!r}.")
+
+
+def _pool(env_url: list[str] | str | None, evaluate_url: list[str] | str | None, timeout: float) -> Pool | None:
+    machines, evaluators = (urls.split(",") if isinstance(urls, str) else urls or [] for urls in (env_url, evaluate_url))
+    if evaluators and len(evaluators) != len(machines):
+        raise KitError("An evaluation server reads one machine. Give evaluate_url one address for each of env_url's.")
+    arenas = [Arena(url, evaluators[n] if evaluators else None, timeout) for n, url in enumerate(machines)]
+    return Pool(arenas) if arenas else None
+
+
+def _from_folder(given: dict[str, Any]) -> tuple[list[dict], list[dict], list[dict]]:
+    """The three splits, once it is known that every task in them can be set up and judged."""
+    rows = read_folder(given["folder"])
+    test = [] if given["test_ids"] is None else pick(rows, given["test_ids"], "test_ids")
+    chosen = rows if given["task_ids"] is None else pick(rows, given["task_ids"], "task_ids")
+    train = [row for row in chosen if row not in test]
+    if not train:
+        raise KitError("test_ids holds out every task. Leave some to train on.")
+    if not given["env_url"]:
+        raise KitError("Task files need a machine, and there is no default. Give its address as env_url.")
+    for row in train + test:
+        if not given["judge"] and any(check["check"] == "screenshot" for check in row["evaluate"] + row["milestones"]):
+            raise KitError(
+                f'The task "{row["id"]}" has a screenshot check, and nothing to judge it. Give judge= a function, or '
+                "an OpenAI-compatible address with judge_model=; or leave the task out with task_ids=."
+            )
+        if not given["evaluate_url"] and (need := _needs_evaluator(row)):
+            raise KitError(f'The task "{row["id"]}" has {need}, which needs the evaluation server. Give evaluate_url.')
+    return train, [], test
+
+
+def _needs_evaluator(row: dict) -> str | None:
+    if "evaluator" in row:
+        return "an evaluator"
+    foreign = (step for step in row["setup"] if setup_calls(step) is None and step["type"] not in ROUTED_STEPS)
+    return next((f'the set-up step "{step["type"]}"' for step in foreign), None)
+
+
+def _say(reply: str, env: Any, row: dict) -> str:
+    return reply
