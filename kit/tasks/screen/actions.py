@@ -48,6 +48,9 @@ class Action:
         return min(max(round(self.x * width), 1), width - 2), min(max(round(self.y * height), 1), height - 2)
 
 
+FINISH = Action("done"), "The goal is met"
+
+
 def read_reply(reply: str) -> Action | None:
     """The one action in a reply of either form. None where there is none, or two, or one that cannot be done."""
     said = _THINKING.sub("", reply)

@@ -1,4 +1,4 @@
-"""An episode on a desktop, embedded or remote. Each turn is a fresh context: the screen, the goal, the actions so far."""
+"""An episode on a desktop, embedded or remote. Each turn is a fresh context: screen, goal and actions so far."""
 
 import io
 import re
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from kit import Step
-from kit.tasks.screen.actions import Action, read_reply, write_reply
+from kit.tasks.screen.actions import FINISH, Action, read_reply, write_reply
 from kit.tasks.screen.calls import action_calls
 from kit.tasks.screen.checks import holds
 from kit.tasks.screen.embedded import Embedded
@@ -34,12 +34,11 @@ class Desktop:
         prompt: str,
         rewards: Mapping[str, float],
         *,
-        picture_side: int,
         blank: bool = False,
         pool: "Pool | None" = None,
         judge: "Judge | None" = None,
     ) -> None:
-        self.prompt, self.rewards, self.picture_side, self.blank = prompt, rewards, picture_side, blank
+        self.prompt, self.rewards, self.blank = prompt, rewards, blank
         self._pool, self._judge = pool, judge
         self.machines = pool.machines if pool else []
         self._held: Arena | None = None
@@ -62,7 +61,7 @@ class Desktop:
         action = read_reply(reply)
         self.history.append(str(action) if action else UNREADABLE)
         if action and action.type != "done":
-            self.machine.run(action_calls(action, Image.open(io.BytesIO(self.screen)).size))
+            self.machine.run(action_calls(action, self._size()))
         self._look()
         # A milestone may be a passing state, such as an open menu, so it is looked for at every step and then kept.
         milestones = self.row["milestones"]
@@ -82,6 +81,9 @@ class Desktop:
         held, self._held = self._held, None
         if held and self._pool:
             self._pool.give_back(held)
+
+    def _size(self) -> tuple[int, int]:
+        return Image.open(io.BytesIO(self.screen)).size
 
     def _look(self) -> None:
         screen = self.machine.screenshot()
@@ -114,13 +116,9 @@ class Desktop:
         return self._verdicts[description]
 
     def _observe(self) -> list[dict]:
-        picture, png = Image.open(io.BytesIO(self.screen)), self.screen
-        if max(picture.size) > self.picture_side:
-            picture.thumbnail((self.picture_side, self.picture_side), Image.Resampling.LANCZOS)
-            png = as_png(picture)
         words = {"goal": self.row["name"], "history": "\n".join(self.history) or "none"}
         text = re.sub(r"\{(goal|history)\}", lambda place: words[place[1]], self.prompt)
-        image = _grey(picture.size) if self.blank else png
+        image = _grey(self._size()) if self.blank else self.screen
         return [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": text}]}]
 
 
@@ -135,7 +133,7 @@ class GeneratedDesktop(Desktop):
         for move in layout_of(self.row).moves:
             if not any(self.machine.output(f"read {name}").strip() == value for name, value in move.until):
                 return write_reply(move.action, move.thought, self.form)
-        return write_reply(Action("done"), "The goal is met", self.form)
+        return write_reply(*FINISH, self.form)
 
 
 @cache

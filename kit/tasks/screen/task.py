@@ -1,13 +1,12 @@
 """The desktop agent as a task: its prompts, rows, machines, grammar and fixed policies."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from kit import KitError, Task
 from kit.sources import repeatable
-from kit.tasks.screen.actions import FORMS, Action, reply_pattern, write_reply
+from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
 from kit.tasks.screen.client import ROUTED_STEPS, Arena, Pool
 from kit.tasks.screen.env import REWARDS, Desktop, GeneratedDesktop
@@ -46,8 +45,6 @@ EASY_SETTINGS = {
 TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 24, 200
 # Each split of each seed has this many layout numbers to itself.
 LAYOUTS_APART = 1_200_000
-# Qwen2.5-VL makes a token of each square of this side.
-PATCH = 28
 
 
 @repeatable
@@ -66,7 +63,6 @@ def desktop(
     form: str = "text",
     grammar: bool = True,
     rewards: dict[str, float] | None = None,
-    picture_side: int = 1008,
     blank: bool = False,
     test_cases: int = TEST_LAYOUTS,
     seed: int = 0,
@@ -82,7 +78,6 @@ def desktop(
     prompt: the text beside the screenshot. {goal} and {history} are filled in.
     form: "text" or "json", as the prompt and the grammar ask. Both are always understood.
     rewards: new figures for some of the rewards, by name.
-    picture_side: a screenshot is shrunk until no side is longer.
     blank: the model sees grey pictures. What it can still do, it does without looking.
     test_cases, seed: how many held-out layouts to score, and which layouts are drawn.
     """
@@ -97,7 +92,6 @@ def desktop(
         Desktop if folder else partial(GeneratedDesktop, form),
         prompt,
         REWARDS | (rewards or {}),
-        picture_side=picture_side,
         blank=blank,
         pool=pool,
         judge=make_judge(judge, judge_model) if judge else None,
@@ -111,13 +105,9 @@ def desktop(
     else:
         train, dev, test = _from_folder(options)
     clicks = {f"always click {side}": write_reply(*side_click(side), form) for side in SIDES}
-    fixed = clicks if level else {}
-    if not easy:
-        fixed = fixed | {"always DONE": write_reply(Action("done"), "The goal is met", form)}
+    fixed = clicks if easy else {"always DONE": write_reply(*FINISH, form)} | (clicks if level else {})
     most_steps = max(row["max_steps"] for row in train + test)
-    # A real screen is taken to be 16 by 10.
-    width, height = SIZES[level] if level else (picture_side, picture_side * 10 // 16)
-    picture_tokens = math.ceil(width * height * min(1.0, picture_side / width) ** 2 / PATCH**2)
+    settings = EASY_SETTINGS | ({} if grammar else {"choice_entropy": 0}) if easy else SETTINGS
     return Task(
         train,
         env=env,
@@ -133,7 +123,7 @@ def desktop(
         prompt_tokens=len(prompt) // 3 + 64 + 20 * (most_steps - 1),
         episode_tokens=56 if easy else 160,
         baselines={name: partial(_say, reply) for name, reply in fixed.items()},
-        settings=EASY_SETTINGS | {"choice_entropy": EASY_SETTINGS["choice_entropy"] if grammar else 0} if easy else SETTINGS,
+        settings=settings,
         small=small,
         harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or ""),
     )
@@ -153,9 +143,9 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
     for name, value in (given["rewards"] or {}).items():
         if name not in REWARDS or not isinstance(value, int | float):
             raise KitError(f"rewards has {name!r}: {value!r}. It takes numbers for {', '.join(REWARDS)}.")
-    for name, least in {"test_cases": 0, "seed": 0, "picture_side": 2 * PATCH}.items():
-        if type(given[name]) is not int or not least <= given[name] < LAYOUTS_APART:
-            raise KitError(f"{name} must be a whole number from {least} to a million, not {given[name]!r}.")
+    for name in ("test_cases", "seed"):
+        if type(given[name]) is not int or not 0 <= given[name] < LAYOUTS_APART:
+            raise KitError(f"{name} must be a whole number from 0 to a million, not {given[name]!r}.")
     if not (isinstance(given["evaluate_timeout"], int | float) and given["evaluate_timeout"] > 0):
         raise KitError(f"evaluate_timeout must be a number of seconds above zero, not {given['evaluate_timeout']!r}.")
 
