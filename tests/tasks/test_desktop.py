@@ -271,5 +271,7 @@ def test_the_filmstrip_marks_each_click_where_it_fell(tasks):
     for row, share in zip(task.test, (0.2, 0.8), strict=False):
         strip = filmstrip(play_fixed(task, row, expert).record())
         marked = strip.load()
-        columns = [x for x in range(strip.width) for y in range(strip.height) if marked[x, y] == ImageColor.getrgb(MARK)]
+        columns = [
+            x for x in range(strip.width) for y in range(strip.height) if marked[x, y] == ImageColor.getrgb(MARK)
+        ]
         assert sum(columns) / len(columns) == pytest.approx(GAP + share * FRAME_WIDTH, abs=1)

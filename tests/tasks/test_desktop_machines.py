@@ -151,7 +151,7 @@ def test_tasks_are_picked_by_id_or_name_and_a_miss_lists_the_ids(tmp_path, serve
     task = kit.tasks.desktop(**given, task_ids=["a", "Do b"], test_ids="c")
     assert ([row["id"] for row in task.train], [row["id"] for row in task.test]) == (["a", "b"], ["c"])
     for wanted in (["z"], ["a", "z"], []):
-        with pytest.raises(kit.KitError, match="matches no task. The ids are a, b, c"):
+        with pytest.raises(kit.KitError, match=r"matches no task\. The ids are a, b, c"):
             kit.tasks.desktop(**given, task_ids=wanted)
     folder_of(tmp_path, d=tasks["a"] | {"id": "a"})
     with pytest.raises(kit.KitError, match=r"a\.yaml and .*d\.yaml both have"):

@@ -22,7 +22,7 @@ def filmstrip(episode: Mapping[str, Any]) -> Image.Image:
     if not frames:
         raise KitError(f"This episode has no turn to show: {episode['lost']}. Choose another.")
     columns, height = min(COLUMNS, len(frames)), max(frame.height for frame in frames) + GAP
-    outcome = "Not scored" if episode["lost"] else "Success" if episode["success"] else "Failure"
+    outcome = "Not scored" if episode.get("lost") else "Success" if episode["success"] else "Failure"
     title = textwrap.wrap(f"{episode['row']['name']} ({outcome}, reward {episode['reward']:+.2f})", 44 * columns)
     top = 2 * GAP + LINE * len(title)
     size = GAP + columns * (FRAME_WIDTH + GAP), top + height * math.ceil(len(frames) / columns)

@@ -107,7 +107,9 @@ def _big_button(rng: random.Random, number: int) -> Layout:
     frame = Box(margin, margin, 511 - 2 * margin, 511 - 2 * margin)
     window = Window(rng.choice(TITLES), frame, (button, *remarks), UNTIL_PRESSED, paper=rng.choice(PAPERS))
     move = Move(*side_click(side), button.sets)
-    return Layout(side, f"Click the {label} button.", Scene(size, rng.choice(WALLPAPERS), (window,)), (move,), move.until)
+    return Layout(
+        side, f"Click the {label} button.", Scene(size, rng.choice(WALLPAPERS), (window,)), (move,), move.until
+    )
 
 
 def _buttons(rng: random.Random, number: int) -> Layout:
@@ -141,7 +143,10 @@ def _menu_then_form(rng: random.Random, number: int) -> Layout:
     frame, dialog = (_frame(rng, *size, room=Box(room_left, 8, width - 180, height - 16)) for size in 2 * [(380, 290)])
     windows, opening, path = _menus(rng, frame, UNTIL_PRESSED)
     name, tick = rng.choice(list(WORDS)), rng.choice(TICKS)
-    word, codes = rng.choice(WORDS[name]), dict(zip(("Door", "Desk", "Safe"), rng.sample(range(1000, 10000), 3), strict=True))
+    word, codes = (
+        rng.choice(WORDS[name]),
+        dict(zip(("Door", "Desk", "Safe"), rng.sample(range(1000, 10000), 3), strict=True)),
+    )
     lock = rng.choice(list(codes))
     note = Box(note_left, rng.randint(8, height - 140), 156, 130)
     lines = [
@@ -220,7 +225,9 @@ def _button(rng: random.Random, label: str, left: int, top: int) -> Widget:
 
 def _frame(rng: random.Random, width: int, height: int, room: Box | None = None) -> Box:
     room = room or Box(8, 8, *(side - 16 for side in SIZES["medium"]))
-    return Box(room.left + rng.randint(0, room.width - width), room.top + rng.randint(0, room.height - height), width, height)
+    return Box(
+        room.left + rng.randint(0, room.width - width), room.top + rng.randint(0, room.height - height), width, height
+    )
 
 
 def _window(rng: random.Random, frame: Box, widgets: list[Widget], shown_while: Pairs) -> Window:

@@ -134,7 +134,9 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
         raise KitError(f"The desktop has no level {level!r}. Its levels are {', '.join(SIZES)}.")
     if level and given["folder"]:
         raise KitError("A level is a set of generated layouts, and a folder is a set of your own. Give one of the two.")
-    if not given["folder"] and (idle := [name for name in ("task_ids", "test_ids", "judge") if given[name] is not None]):
+    if not given["folder"] and (
+        idle := [name for name in ("task_ids", "test_ids", "judge") if given[name] is not None]
+    ):
         raise KitError(f"{idle[0]} is for task files. Name their folder too, with folder=.")
     if given["form"] not in FORMS:
         raise KitError(f'form is "text" or "json", not {given["form"]!r}.')
@@ -151,7 +153,9 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
 
 
 def _pool(env_url: list[str] | str | None, evaluate_url: list[str] | str | None, timeout: float) -> Pool | None:
-    machines, evaluators = (urls.split(",") if isinstance(urls, str) else urls or [] for urls in (env_url, evaluate_url))
+    machines, evaluators = (
+        urls.split(",") if isinstance(urls, str) else urls or [] for urls in (env_url, evaluate_url)
+    )
     if evaluators and len(evaluators) != len(machines):
         raise KitError("An evaluation server reads one machine. Give evaluate_url one address for each of env_url's.")
     arenas = [Arena(url, evaluators[n] if evaluators else None, timeout) for n, url in enumerate(machines)]
