@@ -21,7 +21,8 @@ Each turn, say in a sentence or two what is wrong, then make exactly one call, a
 {"tool": "run_tests", "args": {}}
 edit_file also takes "content", the whole new file, in place of "old" and "new".
 The tests are hidden, and try many inputs. run_tests shows one failing call of each function."""
-EASY_SETTINGS = {
+# Without the entropy bonus a small model settles on one candidate before it has learned to read the docstring.
+SMALL_SETTINGS = {
     "steps": 80,
     "group_size": 16,
     "prompts_per_step": 8,
@@ -58,19 +59,14 @@ def code_repair(
 
     $MODEL, $MAX_SEQ_LEN, $OUTPUT_DIR, $TRAIN_STEPS, $BATCH_SIZE, $NUM_GEN and $LR become the task's settings.
     """
+    options = {"instructions": instructions, "rewards": rewards, "max_turns": max_turns, "test_cases": test_cases}
+    build = partial(code_repair, seed=seed, **options)  # type: ignore[arg-type]
     if level is None:
         # Building it again under its level's name lets a run folder reopen in any shell.
-        build = partial(
-            code_repair,
-            instructions=instructions,
-            rewards=rewards,
-            max_turns=max_turns,
-            test_cases=test_cases,
-            seed=seed,
-        )
-        chosen = os.environ.get("TASK_FILTER")
-        task = build(_checked_level(chosen or "all", "TASK_FILTER"))
-        task.small = None if chosen else partial(build, "easy")
+        if chosen := os.environ.get("TASK_FILTER"):
+            return build(_checked_level(chosen, "TASK_FILTER"))
+        task = build("all")
+        task.small = partial(_for_a_small_model, build)
         return task
     easy = _checked_level(level, "level") == "easy"
     if not isinstance(test_cases, int) or test_cases < 1:
@@ -95,14 +91,22 @@ def code_repair(
         grammar=ChooseAnEdit.candidates if easy else None,
         max_turns=turns,
         max_new_tokens=reply,
+        max_context=context,
         prompt_tokens=opening,
         episode_tokens=16 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
         else {"change nothing": lambda env, row: write_call("run_tests")},
-        settings=_with_variables(EASY_SETTINGS if easy else {}),
+        settings=_with_variables({}),
+        small=partial(_for_a_small_model, build) if easy else None,
         harder={"easy": 'level="medium"', "medium": 'level="hard"', "all": 'level="hard"'}.get(level),
     )
+
+
+def _for_a_small_model(build: Callable[..., Task]) -> Task:
+    task = build("easy", max_turns=None)
+    task.settings, task.small = _with_variables(SMALL_SETTINGS), None
+    return task
 
 
 def _rows(level: str, split: str, count: int | None, seed: int) -> list[dict]:
