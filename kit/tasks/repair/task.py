@@ -91,7 +91,6 @@ def code_repair(
         grammar=ChooseAnEdit.candidates if easy else None,
         max_turns=turns,
         max_new_tokens=reply,
-        max_context=context,
         prompt_tokens=opening,
         episode_tokens=16 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
