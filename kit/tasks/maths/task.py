@@ -95,7 +95,7 @@ def math_python(
     arguments = dict(locals())
     _check(arguments)
     small = None if level or dataset else partial(math_python, **arguments | {"level": "easy"})
-    max_tokens = max_tokens or (48 if level == "easy" else 5000 if dataset else 1024)
+    max_tokens = max_tokens or (72 if level == "easy" else 5000 if dataset else 1024)
     rows = None
     if not level:
         dataset = dataset or data.GSM8K
@@ -160,7 +160,8 @@ def _check(given: dict[str, Any]) -> None:
             raise KitError(f'{name} needs a dataset. Name one, such as dataset="{data.GSM8K}".')
     for name in ("max_calls", "max_tokens", "output_chars", "seconds", "test_cases", "temp_a", "temp_b"):
         kind = int | float if name in ("seconds", "temp_a", "temp_b") else int
-        if given[name] is not None and not (number(given[name], kind) and given[name] > 0):
+        left_out = given[name] is None and name in ("max_calls", "max_tokens", "test_cases")
+        if not (left_out or (number(given[name], kind) and given[name] > 0)):
             raise KitError(f"{name} must be a {'whole ' * (kind is int)}number above 0, not {given[name]!r}.")
     if (dev := given["dev_split"]) is not None and not (number(dev, int) or (number(dev) and dev < 1)):
         raise KitError(f"dev_split is a whole number of rows or a share below 1, not {dev!r}.")
