@@ -15,6 +15,7 @@ import pytest
 
 from kit import EnvUnavailable, KitError
 from kit.sandbox import Sandbox, link
+from kit.sandbox.box import _warn_once
 
 ALL = link.GUARDS
 # What a system with nothing but Python to offer is left with.
@@ -192,6 +193,14 @@ def test_a_limit_that_does_not_bind_root_is_not_claimed(monkeypatch):
     monkeypatch.setattr(link, "GUARDS", ("process rlimit",))
     claimed = "rlimit" in Sandbox.protections()["processes"]
     assert claimed == (not run(FORKS).ok)
+
+
+def test_weak_protection_is_said_once(only, capsys):
+    only(*PORTABLE)
+    _warn_once.cache_clear()
+    run("")
+    run("")
+    assert capsys.readouterr().err.count("cannot wall in the sandbox's processes or network or files") == 1
 
 
 def test_closing_ends_the_whole_tree_and_removes_the_folder(only):

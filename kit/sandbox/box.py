@@ -1,6 +1,7 @@
 """A box as the trainer sees it: send code, watch the limits, and turn whatever happens into text."""
 
 import contextlib
+import functools
 import json
 import math
 import selectors
@@ -14,7 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from kit.errors import KitError
+from kit.errors import KitError, say
 from kit.sandbox.link import Link, worker_for
 
 MB = 2**20
@@ -74,7 +75,9 @@ class Sandbox:
         with self._lock:
             if self._link is None:
                 settings = {"files": self._files, "memory": int(self._memory_mb * MB), "chars": self._output_chars}
-                self._link = worker_for(self._preload).fork(settings)
+                worker = worker_for(self._preload)
+                _warn_once(worker.guards)
+                self._link = worker.fork(settings)
             try:
                 return self._call(self._link, code)
             except BaseException:  # Also an interrupt: a late answer would be taken for the next call's.
@@ -91,22 +94,7 @@ class Sandbox:
     @staticmethod
     def protections() -> dict[str, str]:
         """What is in force on this machine, found by trying each guard."""
-        guards = worker_for(()).guards
-
-        def held(text: str, *able: str) -> str:
-            by = [guard for guard in able if guard in guards]
-            return f"{text} ({', '.join(by)})" if by else ADVISORY
-
-        return {
-            "time": "limited; the process is killed",
-            "output": "limited",
-            "environment": "none of the trainer's variables",
-            "memory": "limited (rlimit)" if "memory rlimit" in guards else "watched, 20 times a second",
-            "processes": held("none can be started", "seccomp", "process rlimit"),
-            "network": held("none", "namespaces", "seccomp"),
-            "files": held("its own folder, and Python's libraries to read", "namespaces", "Landlock"),
-            "user": "nobody" if "nobody" in guards else "yours" + ", without capabilities" * ("capabilities" in guards),
-        }
+        return _protections(worker_for(()).guards)
 
     def _call(self, link: Link, code: str) -> Result:
         request = json.dumps(code).encode() + b"\n"
@@ -176,6 +164,29 @@ class Meter:
                 self._asleep += passed * (self._process.status() != psutil.STATUS_RUNNING)
                 self.seconds = min(self.wall, self._asleep + sum(self._process.cpu_times()[:2]) - self._before)
                 self.resident = self._process.memory_info().rss
+
+
+def _protections(guards: tuple[str, ...]) -> dict[str, str]:
+    def held(text: str, *able: str) -> str:
+        by = [guard for guard in able if guard in guards]
+        return f"{text} ({', '.join(by)})" if by else ADVISORY
+
+    return {
+        "time": "limited; the process is killed",
+        "output": "limited",
+        "environment": "none of the trainer's variables",
+        "memory": "limited (rlimit)" if "memory rlimit" in guards else "watched, 20 times a second",
+        "processes": held("none can be started", "seccomp", "process rlimit"),
+        "network": held("none", "namespaces", "seccomp"),
+        "files": held("its own folder, and Python's libraries to read", "namespaces", "Landlock"),
+        "user": "nobody" if "nobody" in guards else "yours" + ", without capabilities" * ("capabilities" in guards),
+    }
+
+
+@functools.cache
+def _warn_once(guards: tuple[str, ...]) -> None:
+    if weak := [name for name, how in _protections(guards).items() if how == ADVISORY]:
+        say(f"This system cannot wall in the sandbox's {' or '.join(weak)}: {ADVISORY}. See kit.Sandbox.protections().")
 
 
 def _checked(files: Mapping[str, str]) -> dict[str, str]:

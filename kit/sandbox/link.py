@@ -110,7 +110,7 @@ class Worker:
         except BaseException:
             self.stop()
             raise
-        self.guards: list[str] = hello["guards"]
+        self.guards: tuple[str, ...] = tuple(hello["guards"])
 
     def fork(self, settings: dict[str, Any]) -> Link:
         try:

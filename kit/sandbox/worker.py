@@ -105,7 +105,8 @@ def _reap(pid: int, folder: str, kill: bool) -> int:
         with contextlib.suppress(OSError):
             send(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(RecursionError):  # Folders nested too deep to remove must not end the other boxes.
+        shutil.rmtree(folder, ignore_errors=True)
     return status
 
 
