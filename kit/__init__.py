@@ -7,8 +7,10 @@ from kit.episodes import Step
 from kit.errors import EnvUnavailable, KitError
 from kit.hardware import Hardware, detect
 from kit.planning import Plan, plan
+from kit.play import play
 from kit.preflight.checks import check
 from kit.runs.run import Run
+from kit.sandbox import Sandbox
 from kit.task import Task
 from kit.training.entry import train
 from kit.version import __version__
@@ -23,6 +25,7 @@ __all__ = [
     "KitError",
     "Plan",
     "Run",
+    "Sandbox",
     "Step",
     "Task",
     "__version__",
@@ -31,6 +34,7 @@ __all__ = [
     "load_rows",
     "parse_action",
     "plan",
+    "play",
     "rewards",
     "tasks",
     "train",

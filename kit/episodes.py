@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 Row = dict[str, Any]
 Message = dict[str, Any]
 # A string is the next user message. A list of chat messages starts a fresh context.
 Observation = str | list[Message]
+# A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
+MOST_OPTIONS = 64
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Mask:
     bits: bytes
     count: int
 
+    @cached_property
+    def ids(self) -> list[int]:
+        return [8 * at + bit for at, byte in enumerate(self.bits) if byte for bit in range(8) if byte >> bit & 1]
+
 
 @dataclass
 class Turn:
@@ -73,6 +80,8 @@ class Turn:
             record["paused"] = True
         if ids:
             record |= {"context_ids": self.context, "reply_ids": self.tokens, "logprobs": self.logprobs}
+            # Log-probabilities mean nothing without the options that they were renormalised over.
+            record["allowed"] = [mask.ids if mask and mask.count <= MOST_OPTIONS else None for mask in self.masks]
         return record
 
 

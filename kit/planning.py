@@ -8,11 +8,12 @@ from typing import Any
 from kit.errors import KitError
 from kit.hardware import GIB, Hardware, detect
 from kit.options import check_options
-from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape, located, read_shape
+from kit.shapes import CPU_MODEL, CPU_VISION_MODEL, DEFAULT_MODELS, DEFAULT_VISION_MODELS, Shape, located, read_shape
 from kit.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
-FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
+IMAGE_SIDES = {"small": 512, "standard": 1024}
 # Logits are made for this many tokens at a time.
 LOGIT_ROWS = 256
 # A longer pack is no faster a token, only larger.
@@ -42,6 +43,8 @@ class Plan:
     unsloth: bool
     max_tokens: int
     preset: str
+    # Zero for a model that reads only text.
+    image_side: int = 0
     estimated_gib: float = 0.0
     reasons: tuple[str, ...] = ()
     overrides: tuple[tuple[str, Any], ...] = ()
@@ -76,13 +79,15 @@ def plan(
             f"{hardware.name} is too old for Unsloth and for current torch builds, which need compute capability 7.0. "
             'On Kaggle choose Settings > Accelerator > "GPU T4 x2".'
         )
-    model = located(model or _default_model(hardware, task))
+    model = located(model or (task and task.settings.get("model")) or _default_model(hardware, task))
     shape = read_shape(model)
     if shape.quantised:
         raise KitError(
             f"{model} is already quantised, and an adapter merged into such weights forgets its training. "
             "Name the 16-bit model that it was made from: the kit loads that in 4-bit where it must."
         )
+    if not shape.tower and ((task and task.images) or "image_side" in overrides):
+        raise KitError(f"{model} reads only text, and the task has pictures. Name a vision-language model, or none.")
     options = _options(model, shape, hardware, task, overrides)
     chosen = next((option for option in options if _fits(option, hardware)), None)
     if chosen is None:
@@ -102,11 +107,13 @@ def task_for(task: Task, shape: Shape) -> Task:
 def _default_model(hardware: Hardware, task: Task | None) -> str:
     if hardware.is_gpu and task and task.model and _can_train(task.model, hardware, task, {}):
         return task.model
-    return (hardware.is_gpu and _largest_default(hardware, task, {"load_in_4bit": False})) or CPU_MODEL
+    smallest = CPU_VISION_MODEL if task and task.images else CPU_MODEL
+    return (hardware.is_gpu and _largest_default(hardware, task, {"load_in_4bit": False})) or smallest
 
 
 def _largest_default(hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> str | None:
-    return next((model for model in DEFAULT_MODELS if _can_train(model, hardware, task, overrides)), None)
+    models = DEFAULT_VISION_MODELS if task and task.images else DEFAULT_MODELS
+    return next((model for model in models if _can_train(model, hardware, task, overrides)), None)
 
 
 def _can_train(model: str, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> bool:
@@ -128,6 +135,9 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
+    preset = "small" if shape.parameters < SMALL_MODEL else "standard"
+    image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if shape.tower else 0
+    prompt += task.images * shape.image_tokens(image_side) if task else 0
     roomy = hardware.vram_gib >= 38
     group = overrides.get("group_size", 8)
     prompts = overrides.get("prompts_per_step", 8 if roomy else 4)
@@ -180,7 +190,8 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
                 fast_path=fast,
                 unsloth=hardware.is_gpu,
                 max_tokens=prompt + reply,
-                preset="small" if shape.parameters < SMALL_MODEL else "standard",
+                preset=preset,
+                image_side=image_side,
             )
             option = replace(option, **fixed)
             options.append(replace(option, estimated_gib=round(_estimate(option, shape) / GIB, 2)))
@@ -237,6 +248,11 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
             f"about {chosen.pack_tokens} tokens each, the most that fits and is worth packing",
         ),
     }
+    if chosen.image_side:
+        reasons["image_side"] = (
+            f"pictures of up to {shape.image_tokens(chosen.image_side)} tokens, {chosen.image_side} pixels a side",
+            "each is encoded once, by a frozen tower",
+        )
     if chosen.gradient_checkpointing:
         reasons["gradient_checkpointing"] = ("gradient checkpointing", "one episode's activations would not fit")
     if not chosen.keep_cache:

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from kit.adapters import adapter_weights
-from kit.episodes import Episode, Turn
+from kit.episodes import Episode, Observation, Turn
 from kit.errors import KitError, say
 from kit.fast.decoder import Decoder, Unsupported
+from kit.images import with_image
 from kit.models import load_model
 from kit.planning import Plan
 from kit.sampling.chat import Chat
@@ -22,7 +23,8 @@ from kit.sampling.fast import FastSampler
 from kit.sampling.grammars import Grammars
 from kit.sampling.reference import ReferenceSampler
 from kit.task import checked_grammar
-from kit.training.learners import FastLearner, Learner, ReferenceLearner
+from kit.training.learners import FastLearner, ReferenceLearner
+from kit.vision import Vision
 
 Weights = Mapping[str, torch.Tensor]
 # Mean difference in nats a token. Rounding stays well under these, and a wrong mask or rotation far over.
@@ -32,18 +34,24 @@ SMALLEST_PACK = 64
 
 class Policy:
     def __init__(
-        self, plan: Plan, revision: str | None = None, seed: int = 0, template_options: dict[str, Any] | None = None
+        self,
+        plan: Plan,
+        revision: str | None = None,
+        seed: int = 0,
+        template_options: dict[str, Any] | None = None,
+        loader_options: dict[str, Any] | None = None,
     ) -> None:
         self.plan = plan
-        self.model, self.tokenizer = load_model(plan, revision, seed)
-        self.processor = self.tokenizer
+        self.model, self.processor = load_model(plan, revision, seed, **loader_options or {})
+        self.tokenizer = self.processor.tokenizer if plan.image_side else self.processor
         self.model.eval()
         self.chat = Chat(self.tokenizer, self.model.generation_config.eos_token_id, **template_options or {})
+        self.vision = self.chat.vision = Vision(self.model, self.processor) if plan.image_side else None
         self.grammars = Grammars(self.chat, self.model.get_output_embeddings().weight.shape[0])
         self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
-        self.sampler: ReferenceSampler | FastSampler = ReferenceSampler(self.model, plan.cache_tokens)
-        self.learner: Learner = ReferenceLearner(self.model, plan.pack_tokens)
+        self.sampler: Any = ReferenceSampler(self.model, plan.cache_tokens, self.vision)
+        self.learner: Any = ReferenceLearner(self.model, plan.pack_tokens, self.vision)
         self.path = self._take_fast_path() if plan.fast_path else "reference"
 
     def decoding(self, max_new_tokens: int, grammar: Any = None, **sampling: Any) -> Decoding:
@@ -103,7 +111,10 @@ class Policy:
 
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(str(folder), save_embedding_layers=False)
-        self.tokenizer.save_pretrained(str(folder))
+        self.processor.save_pretrained(str(folder))
+        if self.vision:
+            # Older readers take the picture's size from this file, which would otherwise be the base model's.
+            self.processor.image_processor.save_pretrained(str(folder))
         (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": sorted(self.chat.end_ids)}))
         (folder / "README.md").unlink(missing_ok=True)
 
@@ -121,6 +132,8 @@ class Policy:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
             return "reference"
         learner = FastLearner(decoder, self.plan.pack_tokens, self.plan.gradient_checkpointing)
+        if self.vision:
+            self.vision.encodes = True
         for graphs in (True, False) if self.plan.device == "cuda" else (False,):
             name = "fast, with CUDA graphs" if graphs else "fast"
             try:
@@ -136,7 +149,11 @@ class Policy:
 
     @torch.no_grad()
     def _gap_to_reference(self, sampler: FastSampler, learner: FastLearner) -> float:
-        prompts = ["Name a colour.", "Name a colour.", "Name a river and say where it flows."]
+        prompts: list[Observation] = ["Name a colour.", "Name a colour.", "Name a river and say where it flows."]
+        if self.vision:
+            from PIL import Image
+
+            prompts[0] = with_image(prompts[0], Image.radial_gradient("L").resize((112, 56)))
         decoding = Decoding(max_new_tokens=8, end_ids=frozenset())
         drafts = [Draft(self.chat.context(prompt), decoding, str(seed)) for seed, prompt in enumerate(prompts)]
         sampler.cache_tokens = sum(len(draft.context) + 8 for draft in drafts)

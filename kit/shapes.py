@@ -1,6 +1,7 @@
 """A model's dimensions, from its config.json alone, and what they cost in memory."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,10 @@ class Shape:
     tied: bool
     experts: int = 1
     quantised: bool = False
+    # The parameters of its vision tower, if it has one.
+    tower: int = 0
+    # The side of a picture's square in pixels, and the tokens that one square becomes.
+    tile: tuple[int, int] = (28, 1)
 
     @property
     def qkv_width(self) -> int:
@@ -40,10 +45,17 @@ class Shape:
 
     @property
     def parameters(self) -> int:
-        return self.layer_parameters + self.embedding_parameters
+        return self.layer_parameters + self.embedding_parameters + self.tower
 
     def weight_bytes(self, width: int, four_bit: bool) -> float:
-        return self.layer_parameters * (BYTES_AT_4_BITS if four_bit else width) + self.embedding_parameters * width
+        unquantised = self.embedding_parameters + self.tower
+        return self.layer_parameters * (BYTES_AT_4_BITS if four_bit else width) + unquantised * width
+
+    def image_tokens(self, side: int) -> int:
+        """For a square picture. A model that cuts it into large tiles is shown a small copy of the whole as well."""
+        pixels, tokens = self.tile
+        tiles = math.ceil(side / pixels) ** 2
+        return (tiles + (tiles > 1)) * (tokens + 2) if tokens > 1 else tiles + 2
 
     def adapter_parameters(self, rank: int) -> int:
         sides = 7 * self.hidden + self.qkv_width + self.heads * self.head_dim + 3 * self.intermediate
@@ -70,7 +82,14 @@ DEFAULT_MODELS = {
     "Qwen/Qwen2.5-0.5B-Instruct": Shape("qwen2", 896, 4864, 24, 14, 2, 64, 151936, True),
     CPU_MODEL: Shape("llama", 576, 1536, 30, 9, 3, 64, 49152, True),
 }
-_KNOWN = DEFAULT_MODELS | {"Qwen/Qwen2.5-3B-Instruct": Shape("qwen2", 2048, 11008, 36, 16, 2, 128, 151936, True)}
+CPU_VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_VISION_MODELS = {
+    "Qwen/Qwen2.5-VL-7B-Instruct": Shape("qwen2_5_vl", 3584, 18944, 28, 28, 4, 128, 152064, False, tower=676_000_000),
+    "Qwen/Qwen2-VL-2B-Instruct": Shape("qwen2_vl", 1536, 8960, 28, 12, 2, 128, 151936, True, tower=665_000_000),
+    CPU_VISION_MODEL: Shape("idefics3", 576, 1536, 30, 9, 3, 64, 49280, False, tower=93_000_000, tile=(512, 64)),
+}
+_KNOWN = DEFAULT_MODELS | DEFAULT_VISION_MODELS
+_KNOWN["Qwen/Qwen2.5-3B-Instruct"] = Shape("qwen2", 2048, 11008, 36, 16, 2, 128, 151936, True)
 
 
 def located(model: str | Path) -> str:
@@ -134,4 +153,20 @@ def _shape(outer: dict[str, Any]) -> Shape:
         tied=config.get("tie_word_embeddings", outer["model_type"].startswith(("gemma", "gpt2"))),
         experts=first("num_experts", "num_local_experts", "n_routed_experts") or 1,
         quantised="quantization_config" in outer,
+        **_tower(outer, hidden) if outer.get("vision_config") else {},
     )
+
+
+def _tower(outer: dict[str, Any], text_width: int) -> dict[str, Any]:
+    """A config leaves out what is as in its class, so the usual values stand in."""
+    config = outer["vision_config"]
+    width = config.get("embed_dim") or config.get("hidden_size", 1152)
+    layers = config.get("depth") or config.get("num_hidden_layers", 12)
+    gated = outer["model_type"] == "qwen2_5_vl"
+    layer = width * (4 * width + (2 + gated) * config.get("intermediate_size", 4 * width))
+    patch, merge = config.get("patch_size", 14), outer.get("scale_factor") or config.get("spatial_merge_size", 2)
+    merged = width * merge**2
+    if "scale_factor" in outer or "image_size" in config:
+        side = config.get("image_size", 224)
+        return {"tower": layers * layer + merged * text_width, "tile": (side, (side // patch // merge) ** 2)}
+    return {"tower": layers * layer + merged * (merged + text_width), "tile": (patch * merge, 1)}

@@ -4,8 +4,10 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import json
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ParamSpec
 
@@ -16,13 +18,16 @@ P = ParamSpec("P")
 
 
 def repeatable(builder: Callable[P, Task]) -> Callable[P, Task]:
-    """Note a built-in builder's arguments on its task. They must be JSON values."""
+    """Note a built-in builder's arguments on its task. Unless they are JSON values or paths, its rows are stored."""
 
     @functools.wraps(builder)
     def build(*args: P.args, **kwargs: P.kwargs) -> Task:
         task = builder(*args, **kwargs)
         arguments = inspect.signature(builder).bind(*args, **kwargs).arguments
-        task.source = {"task": builder.__name__.replace("_", "-"), "arguments": dict(arguments)}
+        # A builder that settles its arguments and calls itself has noted the settled ones.
+        with suppress(TypeError):
+            written = json.loads(json.dumps(arguments, default=lambda path: str(Path(path).resolve())))
+            task.source = task.source or {"task": builder.__name__.replace("_", "-"), "arguments": written}
         return task
 
     return build

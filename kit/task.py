@@ -40,6 +40,9 @@ class Task:
     stop: strings at which a reply pauses, as for a tool call. The observation is spliced into that reply, which goes
         on. `max_new_tokens` bounds the whole reply, and each piece of it is a turn.
     concurrency: how many episodes may be open at once, each in its own thread. Left out, all are, in one thread.
+        A function gives the number anew each turn.
+    max_context: an episode ends when its next reply might pass this many tokens, as it does at the model's limit.
+    remote: the options of `kit.connect` with which this task is played on a server of another make.
     images: how many pictures a context holds. Left out, 1 where the rows have pictures.
     model: the model to use on a GPU when none is named, if it fits.
     prompt_tokens, episode_tokens: for planning memory, the length of the opening that a group shares, and of what
@@ -65,7 +68,9 @@ class Task:
         name: str = "task",
         grammar: GrammarSpec | Callable[[Any], GrammarSpec | None] | None = None,
         stop: str | Sequence[str] = (),
-        concurrency: int | None = None,
+        concurrency: int | Callable[[], int] | None = None,
+        max_context: int | None = None,
+        remote: Mapping[str, Any] | None = None,
         images: int | None = None,
         model: str | None = None,
         max_turns: int | None = None,
@@ -86,7 +91,11 @@ class Task:
             raise KitError("An environment gives its own outcome: drop success=, and return kit.Step(success=...).")
         sizes = {"max_turns": max_turns, "max_new_tokens": max_new_tokens}
         sizes |= {"prompt_tokens": prompt_tokens, "episode_tokens": episode_tokens}
-        sizes |= {"concurrency": concurrency, "images": images}
+        sizes |= {
+            "concurrency": None if callable(concurrency) else concurrency,
+            "images": images,
+            "max_context": max_context,
+        }
         check_options(sizes, dict.fromkeys(sizes, int), "A task")
         if baselines is not None and not (isinstance(baselines, Mapping) and all(map(callable, baselines.values()))):
             raise KitError('baselines are functions by name, such as {"always yes": lambda env, row: "yes"}.')
@@ -103,7 +112,7 @@ class Task:
         self.stop = (stop,) if isinstance(stop, str) else tuple(stop)
         if not all(isinstance(text, str) and text for text in self.stop):
             raise KitError(f'stop is {stop!r:.60}. Give strings that are not empty, such as ["</tool_call>"].')
-        self.concurrency, self.model = concurrency, model
+        self.concurrency, self.max_context, self.model, self.remote = concurrency, max_context, model, remote
         self.images = len(images_in(observation_of(self.train[0]))) if images is None and env is None else images or 0
         self.max_turns = max_turns or (1 if env is None else 16)
         self.max_new_tokens = max_new_tokens
@@ -127,6 +136,9 @@ class Task:
     def env(self) -> Env:
         """A new environment, for one episode."""
         return self.make_env() if self.scorer is None else PromptEnv(self)
+
+    def open_at_once(self) -> int | None:
+        return max(1, self.concurrency()) if callable(self.concurrency) else self.concurrency
 
     def grammar_for(self, env: Env) -> GrammarSpec | None:
         """What the next reply in this episode is held to."""

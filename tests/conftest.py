@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.tiny import tiny_model
+from tests.tiny import tiny_model, tiny_vision_model
 
 os.environ.pop("HF_REPO", None)
 
@@ -25,3 +25,8 @@ def model_of(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(model_of):
     return model_of("llama")
+
+
+@pytest.fixture(scope="session")
+def tiny_vision(tmp_path_factory):
+    return tiny_vision_model(tmp_path_factory.mktemp("vision"))

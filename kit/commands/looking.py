@@ -12,6 +12,7 @@ from kit.play import play
 _ROW_OPTIONS = {
     "prompt": "the column of prompts",
     "answer": "the column of gold answers",
+    "image": "the column of pictures",
     "template": "builds the prompt from columns, as in 'Translate: {text}'",
     "system": "a system message for every prompt",
     "split": "the Hub split, or the workbook's sheet",

@@ -1,8 +1,10 @@
 """From a source to rows that a task can use: read, filter, order, and build each prompt."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 from kit.actions import content_text
 from kit.data import prompts
@@ -10,49 +12,16 @@ from kit.data.columns import Wanted, find, fold, named
 from kit.data.records import BadData, Record, Row, check_shape, plain, quoted
 from kit.data.sources import read_source, source_name
 from kit.errors import KitError, say
+from kit.images import is_image
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 STAGE = "curriculum_stage"
 
+P = ParamSpec("P")
 Where = Mapping[str, Any] | Callable[[Row], Any]
 Curriculum = str | tuple[str, Sequence[Any]]
-
-
-def load_rows(
-    source: Any,
-    *,
-    prompt: str | None = None,
-    answer: str | None = None,
-    template: str | None = None,
-    system: str | None = None,
-    examples: Any = None,
-    where: Where | None = None,
-    curriculum: Curriculum | None = None,
-    split: str | None = None,
-    subset: str | None = None,
-    encoding: str | None = None,
-) -> "Dataset":
-    """A Dataset with a `prompt` column, an `answer` column if there is one, and every other column as written.
-
-    Args:
-        source: A CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, a Hub id, a DataFrame, a Dataset or a list.
-        prompt: The column of prompts, text or chats. The usual names are found unaided.
-        answer: The column of gold answers. The usual names are found unaided.
-        template: Builds the prompt from columns, as in "Translate into {language}: {text}".
-        system: A system message for every prompt.
-        examples: Solved rows, from any source, shown as earlier turns of every prompt.
-        where: Keeps some rows: {"level": [1, 2]}, or a function of the row as the source has it.
-        curriculum: Orders the rows by a column of numbers, or by ("level", ["easy", "hard"]).
-        split: The Hub split, the workbook's sheet, or the key in a JSON object.
-        subset: The Hub dataset's configuration, such as "main".
-        encoding: A text file's encoding, where it cannot be told.
-    """
-    rows = read_rows(**locals())
-    from kit.data.arrow import to_dataset
-
-    return to_dataset(rows)
 
 
 def read_rows(
@@ -60,6 +29,7 @@ def read_rows(
     *,
     prompt: str | None = None,
     answer: str | None = None,
+    image: str | None = None,
     template: str | None = None,
     system: str | None = None,
     examples: Any = None,
@@ -69,7 +39,22 @@ def read_rows(
     subset: str | None = None,
     encoding: str | None = None,
 ) -> list[Row]:
-    """The rows of `load_rows`, as a list."""
+    """Rows with a `prompt` column, an `answer` column if there is one, and every other column as written.
+
+    Args:
+        source: A CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, a Hub id, a DataFrame, a Dataset or a list.
+        prompt: The column of prompts, text or chats. The usual names are found unaided.
+        answer: The column of gold answers. The usual names are found unaided.
+        image: The column of pictures, or of their paths from the file's folder. One named "image" is found unaided.
+        template: Builds the prompt from columns, as in "Translate into {language}: {text}".
+        system: A system message for every prompt.
+        examples: Solved rows, from any source, shown as earlier turns of every prompt.
+        where: Keeps some rows: {"level": [1, 2]}, or a function of the row as the source has it.
+        curriculum: Orders the rows by a column of numbers, or by ("level", ["easy", "hard"]).
+        split: The Hub split, the workbook's sheet, or the key in a JSON object.
+        subset: The Hub dataset's configuration, such as "main".
+        encoding: A text file's encoding, where it cannot be told.
+    """
     fields = prompts.template_fields(template) if template else []
     names = [prompt] if prompt else [] if "prompt" in fields else fields
     try:
@@ -78,7 +63,7 @@ def read_rows(
             records = _filtered(records, where)
         if curriculum is not None:
             records = _staged(records, curriculum)
-        rows = _built(records, prompt, answer, template)
+        rows = _built(_with_pictures(records, image, source), prompt, answer, template)
     except BadData as error:
         raise KitError(f"{source_name(source)} {error}") from error.__cause__
 
@@ -89,6 +74,40 @@ def read_rows(
         for row in rows:
             row["prompt"] = prompts.with_preamble(row["prompt"], system, shots)
     return rows
+
+
+def _as_dataset(reader: Callable[P, list[Row]]) -> Callable[P, "Dataset"]:
+    @functools.wraps(reader, assigned=("__doc__",))
+    def load_rows(*args: P.args, **kwargs: P.kwargs) -> "Dataset":
+        from kit.data.arrow import to_dataset
+
+        return to_dataset(reader(*args, **kwargs))
+
+    return load_rows
+
+
+load_rows = _as_dataset(read_rows)
+
+
+def _with_pictures(records: list[Record], name: str | None, source: Any) -> list[Record]:
+    """The records with their pictures in the column "image", a file's by its whole path."""
+    folder = Path(source).expanduser().parent if isinstance(source, str | Path) else Path()
+
+    def picture(value: Any) -> Any:
+        return str((folder / Path(value.strip()).expanduser()).resolve()) if isinstance(value, str) else value
+
+    columns = records[0][1]
+    column = named(columns, name, "Pass one of them as image=.") if name else "image"
+    if not name and not any(is_image(picture(row.get(column))) for _, row in records[:100]):
+        return records
+    moved = []
+    for place, row in records:
+        if not is_image(found := picture(row[column])):
+            raise BadData(
+                f'{place} has {row[column]!r:.60} in "{column}", which is no picture. Mend or remove the row.'
+            )
+        moved.append((place, {key: value for key, value in row.items() if key != column} | {"image": found}))
+    return moved
 
 
 def _table(source: Iterable[Record]) -> list[Record]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kit.data.records import Row
 from kit.errors import KitError
+from kit.images import is_image
 
 
 def row_key(row: Row) -> str:
@@ -17,6 +18,8 @@ def row_key(row: Row) -> str:
     prompt = row["prompt"]
     contents = [message.get("content") for message in prompt] if isinstance(prompt, list) else [prompt]
     text = " ".join(content if isinstance(content, str) else _written(content) for content in contents)
+    if is_image(row.get("image")):
+        text += " " + _written(row["image"])
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 

@@ -7,6 +7,7 @@ import torch
 from kit.fast.decoder import Decoder
 from kit.fast.tree import Segment, Tree
 from kit.sampling.distribution import to_device
+from kit.vision import Patch
 
 if TYPE_CHECKING:
     from kit.fast.graphs import DecodeGraphs
@@ -49,7 +50,8 @@ class Cache:
             elif segment.new:
                 work[lane] = segment
         nodes = [node for segment in work.values() for node in segment.fresh]
-        if self.graphs and len(nodes) <= self.graphs.most_rows:
+        few = self.graphs and len(nodes) <= self.graphs.most_rows
+        if self.graphs and few and not any(isinstance(tree.tokens[node], Patch) for node in nodes):
             hidden = self.graphs.run(tree, work, nodes)
         else:
             hidden = torch.cat([self._prefill(tree, chunk) for chunk in self._chunks(list(work.values()))])
@@ -80,13 +82,12 @@ class Cache:
     def _prefill(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
         decoder = self.decoder
         nodes = [node for segment in segments for node in segment.fresh]
-        columns = [[tree.tokens[node] for node in nodes], [tree.positions[node] for node in nodes], nodes]
-        tokens, positions, slots = to_device(columns, decoder.device)
-        rotation, attention = decoder.rotation(positions), decoder.attention(segments)
+        x, rotation = decoder.inputs(tree, nodes)
+        slots, attention = to_device(nodes, decoder.device), decoder.attention(segments)
 
         def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             q, k, v = decoder.rotate(index, q, k, v, rotation)
             keys, values = self.slots[index]
             return attention(q, keys.index_copy_(0, slots, k), values.index_copy_(0, slots, v))
 
-        return decoder.forward(tokens, attend)
+        return decoder.forward(x, attend)

@@ -3,10 +3,11 @@
 It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
@@ -14,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from kit.fast.layers import Products
 from kit.fast.tree import Segment, Tree, TreeAttention
 from kit.sampling.distribution import to_device
+from kit.vision import Patch
 
 # Takes a layer's index and its raw queries, keys and values.
 Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
@@ -27,7 +29,9 @@ class Unsupported(Exception):
 class Decoder:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         causal_lm = model.get_base_model()
-        config, self.body, self._head = causal_lm.config, causal_lm.model, causal_lm.lm_head
+        config, self._head = causal_lm.config.get_text_config(), causal_lm.lm_head
+        inner = causal_lm.model
+        self.body = getattr(inner, "language_model", None) or getattr(inner, "text_model", None) or inner
         if config.hidden_act != "silu":
             raise Unsupported(f"its activation is {config.hidden_act}")
         if getattr(config, "sliding_window", None) and config.sliding_window < config.max_position_embeddings:
@@ -41,6 +45,9 @@ class Decoder:
         self.head_dim = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         frequencies, self._rotary_scale = _rotary_frequencies(config, self.head_dim)
         self._frequencies = frequencies.to(self.device)
+        # Qwen's vision models turn each frequency by one of time, height and width.
+        sections = config.rope_parameters.get("mrope_section") or [len(frequencies)]
+        self._axes = torch.arange(len(sections)).repeat_interleave(torch.tensor(sections)).to(self.device)
         self.layers = list(self.body.layers)
         self._products = [Products(layer, dtype) for layer in self.layers]
 
@@ -52,9 +59,26 @@ class Decoder:
             [c for fused in every for c in fused.copies], [w for fused in every for w in fused.weights]
         )
 
-    def forward(self, tokens: torch.Tensor, attend: Attend, checkpointing: bool = False) -> torch.Tensor:
-        """Each token's final hidden state."""
-        x = F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype).requires_grad_(checkpointing)
+    def embed(self, tokens: torch.Tensor) -> torch.Tensor:
+        return F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
+
+    def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[torch.Tensor, Rotation]:
+        """The nodes' embeddings, a picture's patches among them, and their rotation."""
+        tokens = [tree.tokens[node] for node in nodes]
+        patches = {row: token for row, token in enumerate(tokens) if isinstance(token, Patch)}
+        positions = np.array([[tree.positions[node] + tree.shifts[node]] * 3 for node in nodes])
+        for row, patch in patches.items():
+            tokens[row] = 0
+            positions[row] += patch.offsets
+        x = self.embed(to_device(tokens, self.device))
+        if patches:
+            features = torch.stack([patch.picture.features[patch.row] for patch in patches.values()])  # type: ignore[index]
+            x.index_copy_(0, to_device(list(patches), self.device), features.to(self.device, self.dtype))
+        return x, self.rotation(to_device(positions, self.device))
+
+    def forward(self, x: torch.Tensor, attend: Attend, checkpointing: bool = False) -> torch.Tensor:
+        """The final hidden state of each embedding."""
+        x = x.requires_grad_(checkpointing)
         for index in range(len(self.layers)):
             layer = partial(self._layer, index, attend)
             x = checkpoint(layer, x, use_reentrant=True, preserve_rng_state=False) if checkpointing else layer(x)
@@ -63,10 +87,10 @@ class Decoder:
     def learn(self, tree: Tree, segments: list[Segment], checkpointing: bool) -> torch.Tensor:
         """The final hidden state of every node, with gradients to the adapter."""
         self.refresh()
-        rotation = self.rotation(to_device(tree.positions, self.device))
+        x, rotation = self.inputs(tree, range(len(tree)))
         attention = self.attention(segments)
         return self.forward(
-            to_device(tree.tokens, self.device),
+            x,
             lambda index, q, k, v: attention(*self.rotate(index, q, k, v, rotation)),
             checkpointing and torch.is_grad_enabled(),
         )
@@ -78,8 +102,8 @@ class Decoder:
         return TreeAttention(segments, self.dtype, self.device)
 
     def rotation(self, positions: torch.Tensor) -> Rotation:
-        """Cosines, and sines signed so that rotating is `x * cos + swap_halves(x) * sin`."""
-        angles = positions[:, None, None].float() * self._frequencies
+        """Cosines, and sines signed so that rotating is `x * cos + swap_halves(x) * sin`. A position has three axes."""
+        angles = positions.float()[:, None, self._axes] * self._frequencies
         cos, sin = angles.cos() * self._rotary_scale, angles.sin() * self._rotary_scale
         return torch.cat([cos, cos], -1).to(self.dtype), torch.cat([-sin, sin], -1).to(self.dtype)
 

@@ -15,8 +15,8 @@ class DecodeGraphs:
 
     def __init__(self, decoder: Decoder, slots: torch.Tensor, lanes: int, longest: int) -> None:
         self.decoder, self.slots, self.longest = decoder, slots, longest
-        # A row's token, position, slot and lane; and for each lane, the slots of its sequence.
-        self._host_rows = torch.zeros(4, self.most_rows, dtype=torch.int32).pin_memory()
+        # A row's token, position, rotary shift, slot and lane; and for each lane, the slots of its sequence.
+        self._host_rows = torch.zeros(5, self.most_rows, dtype=torch.int32).pin_memory()
         self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
         self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
@@ -34,8 +34,12 @@ class DecodeGraphs:
             paths[lane, self._written[lane] : len(path)] = path[self._written[lane] :]
             self._written[lane] = len(path)
         lanes = [lane for lane, segment in work.items() for _ in range(segment.new)]
-        rows[:, : len(nodes)] = [tree.tokens[n] for n in nodes], [tree.positions[n] for n in nodes], nodes, lanes
-        rows[:, len(nodes) :] = [[0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
+        rows[:, : len(nodes)] = (
+            *([own[n] for n in nodes] for own in (tree.tokens, tree.positions, tree.shifts)),
+            nodes,
+            lanes,
+        )
+        rows[:, len(nodes) :] = [[0], [0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
         self._rows.copy_(self._host_rows, non_blocking=True)
         self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
         count = next(count for count in ROW_COUNTS if count >= len(nodes))
@@ -57,8 +61,8 @@ class DecodeGraphs:
 
     def _forward(self, count: int) -> torch.Tensor:
         decoder = self.decoder
-        tokens, positions, slots, lanes = self._rows[:, :count]
-        rotation = decoder.rotation(positions)
+        tokens, positions, shifts, slots, lanes = self._rows[:, :count]
+        rotation = decoder.rotation((positions + shifts)[:, None].expand(-1, 3))
 
         def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             attention = decoder.layers[index].self_attn
@@ -66,4 +70,4 @@ class DecodeGraphs:
             where = (positions, slots, lanes, self._paths)
             return attend_to_cache((q, k, v), rotation, norms, decoder.eps, self.slots[index], where)
 
-        return decoder.forward(tokens, attend)
+        return decoder.forward(decoder.embed(tokens), attend)

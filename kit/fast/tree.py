@@ -30,6 +30,8 @@ class Tree:
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
+        # How far the pictures before a node have moved its rotary position.
+        self.shifts: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
 
     def __len__(self) -> int:
@@ -53,6 +55,7 @@ class Tree:
             if node == len(self.tokens):
                 self.tokens.append(token)
                 self.positions.append(len(path))
+                self.shifts.append(self.shifts[path[-1]] + getattr(self.tokens[path[-1]], "shift", 0) if path else 0)
             path.append(node)
         return Segment(path, len(self.tokens) - before)
 

@@ -13,7 +13,7 @@ from kit.evaluation import mean_of
 from kit.preflight.findings import Finding
 from kit.rewards import json_format
 from kit.rewards.gold import gold_reply
-from kit.sampling.rollouts import open_game, play_fixed
+from kit.sampling.rollouts import open_game, play_all_fixed
 from kit.task import Task, always
 
 ROWS_TRIED = 24
@@ -45,7 +45,7 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         return
 
     def play(reply: Callable[[Any, Row], str]) -> Plays:
-        return [play_fixed(task, row, reply) for row in rows]
+        return play_all_fixed(task, rows, reply)
 
     gold = play(lambda env, row: env.expert())
     if (rate := _mean(gold, "success")) is not None and rate < 0.9:

@@ -20,17 +20,33 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 ```"""
 
 
+_VISION_USAGE = """```python
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+processor = AutoProcessor.from_pretrained("{repo}")
+model = AutoModelForImageTextToText.from_pretrained("{repo}")
+prompt = {{"type": "text", "text": "A prompt like those that it was trained on."}}
+messages = [{{"role": "user", "content": [{{"type": "image", "path": "picture.png"}}, prompt]}}]
+inputs = processor.apply_chat_template(
+    messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"{options}
+)
+output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
+print(processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+```"""
+
+
 def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[str, Any] | None) -> str:
     adapter, local = what == "adapter", Path(info["model"]).is_absolute()
     base = Path(info["model"]).name if local else info["model"]
+    sees = bool(info["plan"].get("image_side"))
     header = ModelCardData(
         base_model=None if local else base,
         library_name="peft" if adapter else "transformers",
-        pipeline_tag="text-generation",
+        pipeline_tag="image-text-to-text" if sees else "text-generation",
         tags=["grpo", "grpo-kit", "trl", "lora"],
     )
     template_options = info["settings"]["config"].get("chat_template_kwargs") or {}
-    usage = _USAGE.format(
+    usage = (_VISION_USAGE if sees else _USAGE).format(
         library="peft" if adapter else "transformers",
         loader="AutoPeftModelForCausalLM" if adapter else "AutoModelForCausalLM",
         repo=repo,
@@ -83,7 +99,7 @@ def _after_4_bits(info: dict[str, Any], merge_record: dict[str, Any] | None) -> 
 def _settings(info: dict[str, Any]) -> list[tuple[str, Any]]:
     chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
     numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
-    own = {name: value for name, value in info["settings"].items() if name != "config" and value}
+    own = {name: value for name, value in info["settings"].items() if name not in ("config", "adapter") and value}
     entries = (
         {"base revision": info["revision"]} | own | {"steps": info["steps"], "adapter of step": info["adapter_step"]}
     )

@@ -33,9 +33,10 @@ def task_identity(task: Task) -> dict[str, Any]:
         "environment": code_digest(task.make_env),
         "grammar": code_digest(task.grammar) if callable(task.grammar) else digest(task.grammar),
         "stop": list(task.stop) or None,
+        "max_context": task.max_context,
         "max_turns": task.max_turns,
         "max_new_tokens": task.max_new_tokens,
-        "the task's settings": digest(task.settings),
+        "the task's settings": digest({k: v for k, v in task.settings.items() if k not in ("model", "output_dir")}),
     }
 
 

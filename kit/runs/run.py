@@ -200,6 +200,7 @@ class Run:
 
         info = self._trained()
         kept = {name: info["plan"][name] for name in ("lora_rank", "unsloth")}
+        kept["image_side"] = info["plan"].get("image_side") or None
         if detect().is_gpu:
             kept["load_in_4bit"] = info["plan"]["load_in_4bit"]
         else:

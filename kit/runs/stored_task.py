@@ -16,7 +16,7 @@ _PLAIN_FIELDS = (
     "name",
     "grammar",
     "stop",
-    "concurrency",
+    "max_context",
     "images",
     "model",
     "max_turns",
@@ -32,6 +32,7 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
     entry = {name: getattr(task, name) for name in _PLAIN_FIELDS}
     if callable(task.grammar):
         entry |= {"grammar": None, "grammar_function": _reference(task.grammar)}
+    entry["concurrency"] = task.open_at_once()
     if task.source:
         return entry | {"source": task.source}
     for split in _SPLITS:
@@ -44,6 +45,10 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
 
 
 def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
+    if entry.get("source", {}).get("task") == "remote":
+        from kit.remote.task import reconnect
+
+        return reconnect(**entry["source"]["arguments"])
     if "source" in entry:
         return find_task(entry["source"]["task"], entry["source"]["arguments"])
     train, dev, test = (folder.with_whole_paths(folder.read(f"rows/{split}.jsonl")) for split in _SPLITS)
@@ -51,7 +56,7 @@ def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
     calls: dict[str, Any] = {name: _follow(entry[name]) for name in ("env", "success") if entry.get(name)}
     if "grammar_function" in entry:
         calls["grammar"] = _follow(entry["grammar_function"])
-    fields = {name: entry[name] for name in _PLAIN_FIELDS if name in entry}
+    fields = {name: entry[name] for name in (*_PLAIN_FIELDS, "concurrency") if name in entry}
     return Task(train, rewards or None, dev=dev, test=test, **fields | calls)
 
 

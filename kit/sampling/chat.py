@@ -1,8 +1,14 @@
 """Between messages and token ids. A conversation grows by appending ids, never by being rendered again."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from kit.actions import content_text
 from kit.episodes import Message, Observation, Turn
+from kit.errors import KitError
+from kit.images import images_in, map_images
+
+if TYPE_CHECKING:
+    from kit.vision import Vision
 
 _MARK = "KIT-REPLY-MARK"
 _THINK = "<think>"
@@ -11,6 +17,7 @@ _THINK = "<think>"
 class Chat:
     def __init__(self, tokenizer: Any, model_end_ids: int | list[int] | None = None, **template_options: Any) -> None:
         self.tokenizer, self.template_options = tokenizer, template_options
+        self.vision: Vision | None = None
         closing = self.encode(self._after_reply("?"))[0]
         added = {token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special}
         # The template's end of turn, the tokenizer's and the model's may all differ, and any one ends a reply.
@@ -27,7 +34,7 @@ class Chat:
     def context(self, observation: Observation, previous: Turn | None = None) -> list[int]:
         """The ids that the model sees next."""
         if not isinstance(observation, str):
-            return self.encode(self._render(observation))
+            return self._fresh(observation)
         if previous is None:
             return self.encode(self._render([{"role": "user", "content": observation}]))
         if previous.paused:
@@ -45,6 +52,29 @@ class Chat:
         body = tokens[:-1] if tokens and tokens[-1] in self.end_ids else tokens
         return ("" if continued else self._opened) + self.decode(body)
 
+    def _fresh(self, messages: list[Message]) -> list[int]:
+        if not (images := images_in(messages)):
+            return self.encode(self._render([_plain(message) for message in messages]))
+        if self.vision is None:
+            raise KitError(
+                "The task shows pictures, and this model reads only text. Choose a vision-language model, or give "
+                "the task images=1 and leave the model to the kit."
+            )
+        # A template writes one placeholder for a picture, and text may hold the same characters.
+        rendered = self._render(map_images(_escaped(messages, self.vision.placeholder), lambda image: ""))
+        first, *rest = (
+            text.replace(_MARK, self.vision.placeholder) for text in rendered.split(self.vision.placeholder)
+        )
+        if len(rest) != len(images):
+            raise KitError(
+                f"The model's chat template shows {len(rest)} of {len(images)} pictures. Put each in a user's "
+                'message, as {"type": "image", "image": picture}.'
+            )
+        ids = self.encode(first)
+        for image, text in zip(images, rest, strict=True):
+            ids += self.vision.picture(image).ids + self.encode(text)
+        return ids
+
     def _after_reply(self, user_text: str) -> str:
         roles_and_texts = [("user", "?"), ("assistant", _MARK), ("user", user_text)]
         return self._render([{"role": role, "content": text} for role, text in roles_and_texts]).split(_MARK, 1)[1]
@@ -53,3 +83,18 @@ class Chat:
         return self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, **self.template_options
         )
+
+
+def _plain(message: Message) -> Message:
+    """A text model's template takes no list of parts."""
+    return (
+        message | {"content": content_text(message["content"])} if isinstance(message.get("content"), list) else message
+    )
+
+
+def _escaped(value: Any, placeholder: str) -> Any:
+    if isinstance(value, list):
+        return [_escaped(item, placeholder) for item in value]
+    if isinstance(value, dict):
+        return {key: _escaped(item, placeholder) for key, item in value.items()}
+    return value.replace(placeholder, _MARK) if isinstance(value, str) else value

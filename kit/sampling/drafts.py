@@ -33,7 +33,7 @@ class Draft:
     """Each draft draws from its own random stream, so a reply does not depend on what is sampled beside it."""
 
     def __init__(self, context: list[int], decoding: Decoding, seed: str) -> None:
-        self.context, self.decoding = context, decoding
+        self.context, self.decoding, self.seed = context, decoding, seed
         self.rng = random.Random(seed)
         self.tokens: list[int] = []
         self.logprobs: list[float] = []

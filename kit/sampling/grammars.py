@@ -57,9 +57,9 @@ class Grammars:
     def _compile(self, written: str) -> "Grammar":
         spec = json.loads(written)
         if isinstance(spec, list):
-            return Grammar(partial(_InList, self, self._tree(spec)), self.only)
+            return Grammar(partial(_InList, self, self._tree(spec)), self.only, spec)
         matcher = self._matcher(spec)
-        return Grammar(lambda: _InMatcher(self, matcher.deep_copy()), self.only)
+        return Grammar(lambda: _InMatcher(self, matcher.deep_copy()), self.only, spec)
 
     def _tree(self, replies: Iterable[str]) -> dict:
         # Each reply has one spelling in tokens, so a choice between tokens is a choice between replies.
@@ -95,6 +95,7 @@ class Grammars:
 class Grammar(NamedTuple):
     start: Callable[[], Cursor]
     only: Callable[..., Mask]
+    spec: GrammarSpec
 
 
 class _InList:

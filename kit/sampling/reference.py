@@ -6,11 +6,12 @@ import torch
 
 from kit.sampling.distribution import extend
 from kit.sampling.drafts import Draft
+from kit.vision import Vision, model_inputs
 
 
 class ReferenceSampler:
-    def __init__(self, model: Any, cache_tokens: int) -> None:
-        self.model, self.cache_tokens = model, cache_tokens
+    def __init__(self, model: Any, cache_tokens: int, vision: Vision | None = None) -> None:
+        self.model, self.cache_tokens, self.vision = model, cache_tokens, vision
 
     def forget(self, free_memory: bool = False) -> None:
         """Nothing outlives a call."""
@@ -18,7 +19,7 @@ class ReferenceSampler:
     @torch.no_grad()
     def complete(self, drafts: list[Draft]) -> None:
         longest = max(len(draft.context) + draft.decoding.max_new_tokens for draft in drafts)
-        size = max(1, self.cache_tokens // longest)
+        size = 1 if self.vision else max(1, self.cache_tokens // longest)
         for start in range(0, len(drafts), size):
             self._generate(drafts[start : start + size])
 
@@ -27,7 +28,7 @@ class ReferenceSampler:
 
         decoding, device = drafts[0].decoding, self.model.device
         width, end = max(len(draft.context) for draft in drafts), min(decoding.end_ids)
-        ids = torch.tensor([[end] * (width - len(draft.context)) + draft.context for draft in drafts], device=device)
+        ids = [[end] * (width - len(draft.context)) + draft.context for draft in drafts]
         padding = torch.tensor([width - len(draft.context) for draft in drafts], device=device)
 
         def choose(so_far: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
@@ -43,14 +44,14 @@ class ReferenceSampler:
         own_config, training = base.generation_config, self.model.training
         base.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=end)
         try:
-            self.model.eval().generate(
-                input_ids=ids,
-                attention_mask=(torch.arange(width, device=device) >= padding[:, None]).long(),
-                max_new_tokens=max(draft.decoding.max_new_tokens for draft in drafts),
-                do_sample=False,
-                use_cache=True,
-                logits_processor=LogitsProcessorList([choose]),
-            )
+            with model_inputs(ids, self.vision, device) as inputs:
+                self.model.eval().generate(
+                    **inputs | {"attention_mask": (torch.arange(width, device=device) >= padding[:, None]).long()},
+                    max_new_tokens=max(draft.decoding.max_new_tokens for draft in drafts),
+                    do_sample=False,
+                    use_cache=True,
+                    logits_processor=LogitsProcessorList([choose]),
+                )
         finally:
             base.generation_config = own_config
             self.model.train(training)

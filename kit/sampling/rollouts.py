@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from kit.policy import Policy
     from kit.sampling.drafts import Decoding
 
+MOST_THREADS = 64
+
 
 class Game:
     """An episode in progress. `observation` is what awaits a reply, or None once it is over."""
@@ -117,12 +119,12 @@ def roll_out(
         return games[index]
 
     # The threads end first, so that nothing is closed while it is in use.
-    with ExitStack() as stack, _mapping(task.concurrency) as each:
+    with ExitStack() as stack, _mapping(task) as each:
         live: list[Game] = []
         while live or len(games) < len(rows):
-            room = (task.concurrency or len(rows)) - len(live)
+            room = (task.open_at_once() or len(rows)) - len(live)
             live += each(begin, range(len(games), min(len(rows), len(games) + room)))
-            turns = _next_turns(policy, live, decoding)
+            turns = _next_turns(policy, live, decoding, min(policy.longest_context, task.max_context or 2**30))
             each(Game.play, turns, turns.values())
             each(Game.close, [game for game in live if game.observation is None])
             live = [game for game in live if game.observation is not None]
@@ -145,14 +147,19 @@ def play_fixed(task: Task, row: Row, reply: Callable[[Any, Row], str]) -> Episod
     return game.episode
 
 
+def play_all_fixed(task: Task, rows: list[Row], reply: Callable[[Any, Row], str]) -> list[Episode]:
+    with _mapping(task, min(MOST_THREADS, task.open_at_once() or 1)) as each:
+        return each(lambda row: play_fixed(task, row, reply), rows)
+
+
 @contextmanager
-def _mapping(threads: int | None) -> Iterator[Callable[..., list]]:
-    with ThreadPoolExecutor(threads or 1) as pool:
-        mapper: Callable[..., Iterable] = pool.map if threads else map
+def _mapping(task: Task, threads: int = MOST_THREADS) -> Iterator[Callable[..., list]]:
+    with ThreadPoolExecutor(threads) as pool:
+        mapper: Callable[..., Iterable] = pool.map if task.concurrency else map
         yield lambda function, *arguments: list(mapper(function, *arguments))
 
 
-def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding") -> dict[Game, Turn]:
+def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding", longest: int) -> dict[Game, Turn]:
     waiting, contexts, decodings = [], [], []
     for game in games:
         if game.observation is None:
@@ -160,7 +167,7 @@ def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding") -> di
         turns = game.episode.turns
         context = policy.chat.context(game.observation, turns[-1] if turns else None)
         room = decoding.max_new_tokens - game.reply_so_far
-        if room and len(context) + room <= policy.longest_context:
+        if room and len(context) + room <= longest:
             grammar = decoding.grammar_of(game.env) if decoding.grammar_of else decoding.grammar
             waiting.append(game)
             contexts.append(context)
@@ -169,7 +176,7 @@ def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding") -> di
         # Nothing is ever cut to fit. A model that talks its context full has failed; one that never spoke has not.
         game.observation = None
         if not turns:
-            game.episode.lost = f"its prompt and reply would pass the model's {policy.longest_context} tokens"
+            game.episode.lost = f"its prompt and reply would pass the {longest} tokens of a context"
     seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
     result = {}
     for game, draft in zip(waiting, policy.sample(contexts, seeds, decodings) if waiting else [], strict=True):

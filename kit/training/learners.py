@@ -14,6 +14,7 @@ from kit.fast.decoder import Decoder
 from kit.fast.tree import Tree
 from kit.planning import LOGIT_ROWS
 from kit.sampling.distribution import FORBIDDEN, constrain, tempered, to_device
+from kit.vision import Vision, model_inputs
 
 
 class Target(NamedTuple):
@@ -140,20 +141,22 @@ def _one_at_a_time(jobs: Sequence[tuple[Callable[[torch.Tensor], torch.Tensor], 
 class ReferenceLearner(Learner):
     """The model's own forward pass, on sequences padded at the right, where a causal model cannot see the padding."""
 
-    def __init__(self, model: Any, pack_tokens: int) -> None:
+    def __init__(self, model: Any, pack_tokens: int, vision: Vision | None = None) -> None:
         super().__init__(model.device, pack_tokens, checkpointing=False)
-        self.model = model
+        self.model, self.vision = model, vision
 
     def packs(self, sequences: list[TokenSequence]) -> list[list[TokenSequence]]:
         size = max(1, self.pack_tokens // max(len(sequence.ids) for sequence in sequences))
+        size = 1 if self.vision else size
         return [sequences[start : start + size] for start in range(0, len(sequences), size)]
 
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
         width = max(len(sequence.ids) for sequence in pack)
-        ids = to_device([s.ids + s.ids[-1:] * (width - len(s.ids)) for s in pack], self.device)
+        ids = [s.ids + s.ids[-1:] * (width - len(s.ids)) for s in pack]
         dtype = self.model.get_input_embeddings().weight.dtype
-        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
-            logits = self.model(input_ids=ids, use_cache=False).logits
+        autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
+        with autocast, model_inputs(ids, self.vision, self.device) as inputs:
+            logits = self.model(**inputs, use_cache=False).logits
         return logits.flatten(0, 1), [list(range(row * width, (row + 1) * width)) for row in range(len(pack))]
 
     def head(self, states: torch.Tensor) -> torch.Tensor:

@@ -39,7 +39,7 @@ def scores_and_gradient(policy, learner, episodes):
 def assert_learners_agree(policy, episodes, tolerance=1e-4):
     assert policy.path.startswith("fast")
     fast = scores_and_gradient(policy, policy.learner, episodes)
-    reference = scores_and_gradient(policy, ReferenceLearner(policy.model, 10**6), episodes)
+    reference = scores_and_gradient(policy, ReferenceLearner(policy.model, 10**6, policy.vision), episodes)
     for ours, theirs in zip(fast, reference, strict=True):
         assert theirs.norm() > 0
         assert (ours - theirs).norm() / theirs.norm() < tolerance
