@@ -1,49 +1,77 @@
-"""Be the model yourself, at a terminal."""
+"""Be the model yourself: in a widget in a notebook, and line by line at a terminal."""
 
 import json
 import random
+import tempfile
+from pathlib import Path
 from typing import Any
 
-from kit.episodes import Observation, Turn
-from kit.sampling.rollouts import Game
-from kit.task import Task
+from kit.actions import content_text
+from kit.episodes import Observation, Row, Turn
+from kit.errors import KitError
+from kit.images import image_key, images_in, open_image
+from kit.notebook import in_notebook
+from kit.report.text import as_messages
+from kit.sampling.rollouts import Game, open_game
+from kit.task import GrammarSpec, Task
 
 
 def play(task: Task, seed: int | None = None) -> None:
-    """One episode on a dev row: whole like a test row, and no secret."""
-    env = task.env()
-    try:
-        game = Game(env, random.Random(seed).choice(task.dev or task.train), task.max_turns)
-        print("Type each reply on one line." + (" A lone ? plays the expert's." if hasattr(env, "expert") else ""))
-        if isinstance(task.grammar, list):
-            print("The replies are:", *task.grammar, sep="\n  ")
-        elif task.grammar:
-            print("Replies follow:", task.grammar if isinstance(task.grammar, str) else json.dumps(task.grammar))
-        seen: set[str] = set()
-        while game.observation is not None:
-            _show(game.observation, seen)
-            turn = Turn(game.observation, _ask(env))
-            game.play(turn)
-            print(
-                f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | "
-            )
-        outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
-        print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
-    except EOFError:
-        print("\nLeft before the end.")
-    finally:
-        getattr(env, "close", lambda: None)()
+    """Play an episode as the model would: see what it sees, and earn what it earns. `seed` picks the row."""
+    if not isinstance(task, Task):
+        raise KitError(f"play takes a task, such as kit.tasks.ad_review(), not {task!r:.60}.")
+    if in_notebook():
+        from kit.notebook.player import Player
+        from kit.notebook.widgets import show
+
+        player = Player(task, seed)
+        show(player.screen.html.value, "Playing needs a running notebook.", player.widget)
+        return
+    with open_game(task, draw_row(task, random.Random(seed))) as game, tempfile.TemporaryDirectory() as pictures:
+        try:
+            _converse(task, game, Path(pictures))
+        except EOFError:
+            print("\nLeft before the end.")
 
 
-def _show(observation: Observation, seen: set[str]) -> None:
-    for message in [{"role": "user", "content": observation}] if isinstance(observation, str) else observation:
-        if message["role"] != "system" or message["content"] not in seen:
-            print(f"\n[{message['role']}]\n{message['content']}")
-        seen.add(str(message["content"]))
+def draw_row(task: Task, rng: random.Random) -> Row:
+    """A dev row: whole like a test row, and no secret."""
+    return rng.choice(task.dev or task.train)
 
 
-def _ask(env: Any) -> str:
-    reply = input("> ")
-    if reply.strip() == "?" and hasattr(env, "expert") and (expert := env.expert()) is not None:
-        print(reply := expert)
-    return reply
+def expert_reply(env: Any) -> str | None:
+    return env.expert() if hasattr(env, "expert") else None
+
+
+def format_hint(grammar: GrammarSpec) -> str:
+    if isinstance(grammar, list):
+        return "\n  ".join(["The replies are:", *grammar])
+    return f"Replies follow: {grammar if isinstance(grammar, str) else json.dumps(grammar)}"
+
+
+def _converse(task: Task, game: Game, pictures: Path) -> None:
+    print("Type each reply on one line." + " A lone ? plays the expert's." * hasattr(game.env, "expert"))
+    seen: set[str] = set()
+    hinted = None
+    while game.observation is not None:
+        if (grammar := task.grammar_for(game.env)) and grammar != hinted:
+            print(format_hint(hinted := grammar))
+        _show(game.observation, seen, pictures)
+        reply = input("> ")
+        if reply.strip() == "?" and (expert := expert_reply(game.env)) is not None:
+            print(reply := expert)
+        game.play(turn := Turn(game.observation, reply))
+        print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
+    outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
+    print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
+
+
+def _show(observation: Observation, seen: set[str], pictures: Path) -> None:
+    for message in as_messages(observation):
+        text = content_text(message["content"])
+        if message["role"] != "system" or text not in seen:
+            print(f"\n[{message['role']}]\n{text}")
+        seen.add(text)
+    for picture in map(open_image, images_in(observation)):
+        picture.save(file := pictures / f"{image_key(picture)}.png")
+        print(f"[a picture: open {file}]")

@@ -1,19 +1,29 @@
-"""A run in four pictures."""
+"""A run in four pictures, and several runs in three."""
 
 import io
-from typing import Any
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kit.report.text import result_rows
+from kit.errors import KitError
+from kit.report.curves import BLUE, COLOURS, GREY, ORANGE, Curve, Metrics, panels
+from kit.report.text import result_rows, title
+from kit.runs.folder import RunFolder
 
-BLUE, ORANGE, GREY = "#2563eb", "#ea580c", "#9ca3af"
+if TYPE_CHECKING:
+    from kit.runs.run import Run
+
+LONGEST_LABEL = 48
+_HASH = re.compile("[0-9a-f]{16}")
 
 
-class _Picture(Figure):
+class Picture(Figure):
     """Shows itself in a notebook once, without pyplot or a backend."""
 
     def _repr_png_(self) -> bytes:
@@ -22,45 +32,90 @@ class _Picture(Figure):
         return buffer.getvalue()
 
 
-def plot_run(metrics: list[dict[str, Any]], info: dict[str, Any]) -> Figure:
-    figure = _Picture(figsize=(11, 6.6), layout="constrained")
-    figure.suptitle(f"{info['task']['name']}, {info['model'].rsplit('/', 1)[-1]}", parse_math=False)
+def plot_run(metrics: Metrics, info: dict[str, Any]) -> Figure:
+    figure = Picture(figsize=(11, 6.6), layout="constrained")
+    figure.suptitle(_literal(title(info)))
     reward, parts, spread, outcome = figure.subplots(2, 2).flat
-
-    def curve(axes: Axes, name: str, label: str, colour: str | None = None) -> None:
-        steps, values = [row["step"] for row in metrics], np.array([row.get(name, 0.0) for row in metrics])
-        reach = max(1, len(values) // 20)
-        smooth = [values[max(0, index - reach) : index + reach + 1].mean() for index in range(len(values))]
-        (line,) = axes.plot(steps, smooth, label=label.replace("$", r"\$").lstrip("_"), color=colour, linewidth=2)
-        axes.plot(steps, values, color=line.get_color(), alpha=0.25, linewidth=1)
-
-    curve(reward, "reward", "mean reward", BLUE)
-    curve(reward, "success", "share that succeed", ORANGE)
-    if dev := info.get("dev"):
-        reward.plot([*map(int, dev)], [*dev.values()], "D", color=ORANGE, label="dev split, greedy")
-    for name in sorted({name for row in metrics for name in row if name.startswith("rewards/")}):
-        curve(parts, name, name.removeprefix("rewards/"))
-    curve(spread, "reward_std", "spread within a group", BLUE)
-    curve(spread, "frac_reward_zero_std", "share of groups with none", ORANGE)
-    curve(spread, "entropy", "entropy, nats", GREY)
-    for axes, title in ((reward, "Reward"), (parts, "Its parts"), (spread, "Is there something to learn from?")):
-        axes.set(title=title, xlabel="step")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.grid(alpha=0.25)
-        if axes.lines:
-            axes.legend(frameon=False, fontsize="small")
-    _plot_held_out(outcome, info.get("held_out"))
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
+    curves = {name: panel.curves for name, panel in panels(metrics, info.get("dev")).items()}
+    success, dev = curves["success"]
+    success = replace(success, label="share that succeed", colour=ORANGE)
+    entropy = replace(curves["entropy"][0], label="entropy, nats", colour=GREY)
+    _plot_curves(reward, "Reward", [*curves["reward"], success, dev])
+    _plot_curves(parts, "Its parts", curves["parts"])
+    _plot_curves(spread, "Is there something to learn from?", [*curves["spread"], entropy])
+    if (held_out := info.get("held_out")) and held_out["n"]:
+        labels, rates = zip(*result_rows(held_out), strict=True)
+        _plot_rates(outcome, labels, rates, [BLUE if label == "trained" else GREY for label in labels])
+        outcome.set(title=f"Success on {held_out['n']} held-out episodes")
+    else:
+        outcome.set_axis_off()
     return figure
 
 
-def _plot_held_out(axes: Axes, held_out: dict[str, Any] | None) -> None:
-    if not held_out or not held_out["n"]:
-        axes.set_axis_off()
-        return
-    labels, rates = zip(*result_rows(held_out), strict=True)
-    bars = axes.bar(labels, rates, color=[BLUE if label == "trained" else GREY for label in labels], width=0.6)
-    axes.bar_label(bars, [f"{rate:.1%}" for rate in rates], padding=2)
-    axes.set(title=f"Success on {held_out['n']} held-out episodes", ylim=(0, 1.1))
+def plot_runs(runs: Sequence["Run"]) -> Figure:
+    """Each run in its own colour, named by the settings in which they differ."""
+    if strangers := [run for run in runs if not hasattr(run, "metrics")]:
+        raise KitError(f"Only runs can be compared, not {strangers[0]!r:.60}. Open a folder with kit.Run.open.")
+    infos = [RunFolder(run.path).info() for run in runs]
+    figure = Picture(figsize=(12, 4.2), layout="constrained")
+    reward, success, outcome = figure.subplots(1, 3)
+    rewards, successes, bars = [], [], []
+    for number, (run, info, label, colour) in enumerate(zip(runs, infos, _labels(runs, infos), cycle(COLOURS)), 1):
+        own = panels(run.metrics, info.get("dev"))
+        rewards += [replace(curve, label=f"{number}: {label}", colour=colour) for curve in own["reward"].curves]
+        successes += [replace(curve, colour=colour) for curve in own["success"].curves]
+        if (held_out := info.get("held_out")) and held_out["n"]:
+            bars += [
+                (f"{number}\nbefore", held_out["base"], f"{colour}55"),
+                (f"{number}\nafter", held_out["trained"], colour),
+            ]
+    _plot_curves(reward, "Reward", rewards, legend=False)
+    _plot_curves(success, "Success while training, and on dev (◆)", successes, legend=False)
+    success.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(*reward.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    if bars:
+        _plot_rates(outcome, *zip(*bars, strict=True))
+        outcome.set(title="Success on held-out episodes")
+    else:
+        outcome.set_axis_off()
+    return figure
+
+
+def _labels(runs: Sequence["Run"], infos: list[dict[str, Any]]) -> list[str]:
+    settings = [info["identity"] | {"model": info["model"].rsplit("/", 1)[-1]} for info in infos]
+    # Code and rows are kept as hashes, which tell a reader nothing.
+    names = sorted({name for own in settings for name, value in own.items() if not _HASH.fullmatch(str(value))})
+    differing = [name for name in names if len({str(own.get(name)) for own in settings}) > 1]
+    labels = [
+        ", ".join(f"{name.removeprefix('config.')} {own.get(name, 'unset')}" for name in differing) for own in settings
+    ]
+    telling = len(set(labels)) == len(labels) and all(0 < len(label) <= LONGEST_LABEL for label in labels)
+    return labels if telling else [run.path.name for run in runs]
+
+
+def _plot_curves(axes: Axes, heading: str, curves: list[Curve], legend: bool = True) -> None:
+    for curve in curves:
+        look: dict[str, Any] = {"label": _literal(curve.label), "color": curve.colour}
+        if curve.marks and len(curve.steps):
+            axes.plot(curve.steps, curve.values, "D", **look)
+        elif len(curve.steps):
+            axes.plot(curve.steps, curve.smooth(), linewidth=2, **look)
+            axes.plot(curve.steps, curve.values, color=curve.colour, alpha=0.25, linewidth=1)
+    axes.set(title=heading, xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if legend and axes.lines:
+        axes.legend(frameon=False, fontsize="small")
+
+
+def _plot_rates(axes: Axes, labels: Sequence[str], rates: Sequence[float], colours: Sequence[str]) -> None:
+    axes.bar_label(axes.bar(labels, rates, color=colours, width=0.6), [f"{rate:.1%}" for rate in rates], padding=2)
+    axes.set(ylim=(0, 1.1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _literal(text: str) -> str:
+    # Matplotlib reads $...$ as a formula, and leaves a label that starts with _ out of the legend.
+    return text.replace("$", r"\$").lstrip("_")

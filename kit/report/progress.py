@@ -1,18 +1,32 @@
-"""How a run shows itself while it trains."""
+"""How a run shows itself while it trains: a dashboard in a notebook, and a bar elsewhere."""
 
-from typing import Any
+from typing import Any, Protocol
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from kit.errors import say
+from kit.evaluation import Record
+from kit.notebook import in_notebook
 from kit.runs.folder import RunFolder
 
 
-class Watcher:
+class Watcher(Protocol):
+    """`close` may be called twice, and the last `dev` comes after it."""
+
+    def step(self, row: dict[str, Any], best: Record, worst: Record) -> None: ...
+
+    def dev(self, step: int, success: float) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Bar:
     def __init__(self, total_steps: int, step: int) -> None:
         self._bar = tqdm(desc="GRPO", total=total_steps, initial=step, unit="step")
 
-    def step(self, row: dict[str, Any], best: dict[str, Any], worst: dict[str, Any]) -> None:
+    def step(self, row: dict[str, Any], best: Record, worst: Record) -> None:
         self._bar.set_postfix(reward=f"{row['reward']:.2f}", success=f"{row['success']:.0%}", refresh=False)
         self._bar.update()
 
@@ -27,4 +41,8 @@ class Watcher:
 
 
 def watch(folder: RunFolder, total_steps: int, step: int, history: list[dict[str, Any]]) -> Watcher:
-    return Watcher(total_steps, step)
+    if in_notebook():
+        from kit.notebook.dashboard import Dashboard
+
+        return Dashboard(folder.info(), total_steps, step, history)
+    return _Bar(total_steps, step)

@@ -4,6 +4,22 @@ from pathlib import Path
 from typing import Any
 
 from kit.actions import content_text
+from kit.episodes import Message, Observation
+
+
+def title(info: dict[str, Any]) -> str:
+    return f"{info['task']['name']}, {Path(info['model']).name}"
+
+
+def settings_rows(info: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Of TRL's options only the numbers, as the others may hold an address or a key."""
+    chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
+    numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
+    own = {name: value for name, value in info["settings"].items() if name != "config" and value}
+    steps = {"steps": info.get("steps"), "adapter of step": info.get("adapter_step")}
+    entries = {"base revision": info["revision"]} | own | steps
+    entries |= {name: info["plan"][name] for name in chosen} | numbers | info["versions"]
+    return [(name, value) for name, value in entries.items() if value is not None]
 
 
 def result_rows(held_out: dict[str, Any]) -> list[tuple[str, float]]:
@@ -45,4 +61,8 @@ def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], coun
 
 def shown(observation: Any) -> str:
     """An observation's latest message."""
-    return observation if isinstance(observation, str) else content_text(observation[-1]["content"])
+    return content_text(as_messages(observation)[-1]["content"])
+
+
+def as_messages(observation: Observation) -> list[Message]:
+    return [{"role": "user", "content": observation}] if isinstance(observation, str) else observation

@@ -1,0 +1,54 @@
+"""A run's stored episodes, set side by side: before and after training, or the best and a worse try of a group."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from kit.evaluation import Record
+from kit.runs.folder import EPISODES, RunFolder
+
+FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    label: str
+    outcome: str
+    # Episodes on one row, by title.
+    sides: dict[str, Record]
+    # What it is ranked by: after training, or of both tries.
+    rewards: tuple[float, ...]
+    step: int | None = None
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return next(iter(self.sides.values()))["row"]
+
+
+def before_and_after(folder: RunFolder) -> list[Comparison]:
+    """The held-out rows, those whose outcome changed first. A run that has not finished has only their first half."""
+    base, trained = (folder.with_whole_paths(folder.read(f"evals/{name}.jsonl")) for name in ("base", "trained"))
+    found = []
+    for number, before in enumerate(base):
+        sides = {"Before training": before} | ({"After training": trained[number]} if trained else {})
+        after = trained[number] if trained else before
+        if before["lost"] or after["lost"]:
+            outcome = "Not scored"
+        elif trained:
+            outcome = [[UNSOLVED, FIXED], [BROKEN, SOLVED]][before["success"]][after["success"]]
+        else:
+            outcome = "Solved" if before["success"] else "Failed"
+        found.append(Comparison(f"Test row {number + 1}", outcome, sides, (after["reward"],)))
+    return sorted(found, key=lambda comparison: comparison.outcome not in (FIXED, BROKEN))
+
+
+def within_groups(folder: RunFolder) -> list[Comparison]:
+    """Each logged try beside the best of its group, in the order of the steps."""
+    found, records = [], folder.with_whole_paths(folder.read(EPISODES))
+    for (step, _), group in groupby(records, lambda record: (record["step"], record.get("group"))):
+        best, *others = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
+        for other in others:
+            sides = {"Best try": best, "Worst try" if other is others[-1] else "Another try": other}
+            outcome = ("Both fail", "One succeeds", "Both succeed")[best["success"] + other["success"]]
+            found.append(Comparison(f"Step {step}", outcome, sides, (best["reward"], other["reward"]), step))
+    return found

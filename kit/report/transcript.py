@@ -1,0 +1,109 @@
+"""Episodes as HTML, turn by turn."""
+
+import base64
+import io
+import json
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import Any
+
+from markupsafe import Markup
+
+from kit.episodes import Message, Observation
+from kit.errors import KitError
+from kit.evaluation import Record
+from kit.images import open_image
+from kit.report.markup import div, folded, tag, verbatim
+from kit.report.text import as_messages
+
+PICTURE_SIDE = 640
+LONGEST_TEXT = 20_000
+
+
+def side_by_side(sides: Mapping[str, Record], *, turn: int | None = None, scores: bool = True) -> Markup:
+    """`turn`, counted from 1, shows that one alone."""
+    cards = []
+    for title, record in sides.items():
+        shown = turns(record["turns"], only=turn, scores=scores)
+        cards.append(div("kit-card", heading(title, record) if scores else tag("b", title), shown))
+    return div("kit-grid", cards)
+
+
+def heading(title: str, record: Record) -> Markup:
+    if record["lost"]:
+        return div("kit-row", tag("b", title), tag("span", f" not scored: {record['lost']}", class_="kit-badge"))
+    verdict, look = ("succeeds", "kit-good") if record["success"] else ("fails", "kit-bad")
+    return div(
+        "kit-row",
+        tag("b", title, " "),
+        tag("span", verdict, class_=f"kit-badge {look}"),
+        tag("span", f" reward {record['reward']:+.2f} "),
+        tag("span", ", ".join(f"{name} {value:+.2f}" for name, value in record["parts"].items()), class_="kit-dim"),
+    )
+
+
+def turns(played: list[Record], *, only: int | None = None, scores: bool = True) -> Iterator[Markup]:
+    """A turn with no `reply` is one that awaits it."""
+    previous: Record = {}
+    for number, turn in enumerate(played, 1):
+        if only in (None, number):
+            repeated = previous.get("observation") if only is None else None
+            label = f"Turn {number}" + ", within the same reply" * bool(previous.get("paused"))
+            yield div(
+                "kit-turn",
+                div("kit-dim", label) if len(played) > 1 else None,
+                _observation(turn["observation"], repeated),
+                _reply(turn, scores, len(played) > 1) if "reply" in turn else None,
+            )
+        previous = turn
+
+
+def _reply(turn: Record, scores: bool, one_of_many: bool) -> Iterator[Markup]:
+    yield _text(turn["reply"], "kit-reply")
+    if scores:
+        facts = [f"reward {turn['reward']:+.2f}"] * one_of_many
+        if turn.get("turn_reward") is not None:
+            facts.append(f"turn reward {turn['turn_reward']:+.2f}")
+        facts += [f"{name} {json.dumps(value, default=str):.80}" for name, value in (turn.get("info") or {}).items()]
+        yield div("kit-dim", ", ".join(facts))
+
+
+def _observation(observation: Observation, previous: Observation | None) -> Iterator[Markup]:
+    """The latest message. What leads up to it, and what it repeats of the turn before, is folded away."""
+    *earlier, latest = as_messages(observation)
+    *earlier_before, latest_before = as_messages(previous or "")
+    if earlier and earlier != earlier_before:
+        summary = "Instructions" if [m["role"] for m in earlier] == ["system"] else f"Earlier messages ({len(earlier)})"
+        yield folded(summary, ([div("kit-dim", message["role"]), _content(message)] for message in earlier))
+    texts = latest["content"], latest_before["content"]
+    if isinstance(observation, list) and previous and all(isinstance(text, str) for text in texts):
+        lines, lines_before = (text.split("\n") for text in texts)
+        same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(lines[:-1], lines_before, strict=False))))
+        if same:
+            yield folded(f"{same} {'line' if same == 1 else 'lines'} as before", _text("\n".join(lines[:same])))
+            latest = {"content": "\n".join(lines[same:])}
+    yield from _content(latest)
+
+
+def _content(message: Message) -> Iterator[Markup]:
+    content = message["content"]
+    for part in content if isinstance(content, list) else [{"text": content}]:
+        yield _picture(part["image"]) if "image" in part else _text(str(part.get("text", "")))
+
+
+def _text(text: str, class_: str = "") -> Markup:
+    if len(text) > LONGEST_TEXT:
+        half = LONGEST_TEXT // 2
+        text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+    return verbatim(text, class_)
+
+
+def _picture(image: Any) -> Markup:
+    try:
+        small = open_image(image).copy()
+    except KitError:
+        return div("kit-dim", "(a picture that cannot be read)")
+    small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    file = io.BytesIO()
+    small.save(file, "JPEG", quality=80)
+    return tag("img", src=f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", alt="A picture")
