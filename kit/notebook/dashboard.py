@@ -33,9 +33,9 @@ class Dashboard:
         self._warnings: list[str] = []
         self._tries: dict[str, Record] = {}
         self._closed = False
-        self._screen = Screen()
-        self._screen.draw(self._content())
-        self._output = show(self._still(), self._status(), self._screen.html)
+        self.screen = Screen()
+        self.screen.draw(self._content())
+        self._output = show(self._still(), self._status(), self.screen.html)
         self._next_drawing, self._next_still = -math.inf, time.perf_counter() + STILL_SECONDS
 
     def step(self, row: dict[str, Any], best: Record, worst: Record) -> None:
@@ -60,12 +60,12 @@ class Dashboard:
 
     def _draw(self) -> None:
         began, working = time.perf_counter(), time.thread_time()
-        self._screen.draw(self._content())
+        self.screen.draw(self._content())
         if self._closed:
             self._output.update(bundle(self._still(), self._status()), raw=True)
         elif began >= self._next_still and platform() != "colab":
             # For a notebook that is saved while it runs. Colab saves the widget itself.
-            self._output.update(bundle(self._still(), self._status(), self._screen.html), raw=True)
+            self._output.update(bundle(self._still(), self._status(), self.screen.html), raw=True)
             self._next_still = began + STILL_SECONDS
         self._next_drawing = began + (time.thread_time() - working) / TIME_SHARE
 

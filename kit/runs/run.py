@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,15 +74,34 @@ class Run:
             key: info.get(key) for key in ("status", "model", "steps", "adapter_step", "held_out")
         }
 
-    def plot(self, file: str | Path | None = None) -> "Figure":
-        """The reward, its parts, its spread and the held-out result."""
-        from kit.report.plots import plot_run
+    def plot(self, file: str | Path | None = None, *, beside: Sequence["Run"] = ()) -> "Figure":
+        """The reward, its parts, its spread and the held-out result. With other runs `beside` it, a comparison."""
+        from kit.report.plots import plot_run, plot_runs
 
-        figure = plot_run(self.metrics, self._folder.info())
+        others = list(beside) if isinstance(beside, list | tuple) else [beside]
+        figure = plot_runs([self, *others]) if others else plot_run(self.metrics, self._folder.info())
         if file is not None:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(file, dpi=110)
         return figure
+
+    def browse(self) -> None:
+        """In a notebook, leaf through the episodes by step, kind or reward, before beside after."""
+        from kit.notebook.browser import browse
+
+        browse(self)
+
+    def chat(self) -> None:
+        """In a notebook, a box in which to try the model, before and after training."""
+        from kit.notebook.chat import chat
+
+        chat(self)
+
+    def report(self, file: str | Path | None = None) -> Path:
+        """Write the curves, the result and some episodes as one HTML file, by default the folder's report.html."""
+        from kit.report.page import write_report
+
+        return write_report(self, file)
 
     def evaluate(
         self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True

@@ -1,0 +1,102 @@
+import base64
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kit
+from kit.cli import main
+from kit.report.charts import BOTTOM, LEFT, MOST_POINTS, RIGHT, TOP, chart_grid
+from kit.report.curves import panels
+from kit.report.transcript import turns
+from tests.made_up import AWKWARD, Page, made_up_run, metrics_row
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return made_up_run(tmp_path_factory.mktemp("run"), steps=30)
+
+
+def test_the_report_holds_the_result_the_episodes_and_the_settings(run, tmp_path, capsys):
+    assert main(["report", str(run.path), "--out", str(tmp_path / "new/report.html")]) == 0
+    assert capsys.readouterr().out == f"{tmp_path / 'new/report.html'}\n"
+    page = Page((tmp_path / "new/report.html").read_text(encoding="utf-8"))
+    for expected in ("untrained16.7%", "trained66.7%", "GRPO added +50.0", "Fixed by training: 7", "beta0.25"):
+        assert expected in page.text
+    assert "Test row 1: broken by training" in page.text
+    assert "Step 30: one succeeds" in page.text
+    assert "kept private" not in page.text
+    assert len(page.all("svg")) == 6
+
+
+def test_the_report_shows_text_as_text_and_fetches_nothing(run):
+    page = Page(run.report().read_text(encoding="utf-8"))
+    assert f"red {AWKWARD}" in page.text
+    assert not page.all("script")
+    addresses = {own[name] for _, own in page.elements for name in ("src", "href") if name in own}
+    pictures = [Image.open(io.BytesIO(base64.b64decode(a.removeprefix("data:image/jpeg;base64,")))) for a in addresses]
+    assert sorted((picture.size, np.argmax(picture.getpixel((9, 9)))) for picture in pictures) == [
+        ((640, 64), 0),
+        ((640, 64), 2),
+    ]
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_run_that_was_stopped_and_lost_its_pictures_is_still_shown(tmp_path, steps):
+    run = made_up_run(tmp_path, steps, finished=False)
+    shutil.rmtree(tmp_path / "images")
+    text = Page(run.report().read_text(encoding="utf-8")).text
+    assert f"Stopped, after {steps} steps" in text
+    assert "a picture that cannot be read" in text
+    assert "After training" not in text
+    assert run.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_report_that_cannot_be_written_is_refused(run, tmp_path):
+    with pytest.raises(kit.KitError, match="Name another file"):
+        run.report(tmp_path)
+
+
+def test_a_chart_puts_values_where_its_axes_say():
+    metrics = [{"step": step, "success": step / 1000} for step in range(1001)]
+    raw, _ = Page(chart_grid([panels(metrics, None)["success"]], 2000)).all("polyline")
+    points = [tuple(map(float, point.split(","))) for point in raw["points"].split()]
+    assert (points[0], points[-1], len(points)) == ((LEFT, BOTTOM), ((LEFT + RIGHT) / 2, TOP), MOST_POINTS)
+
+
+@pytest.mark.parametrize("values", [[0, 0], [5, 5], [-1e9, 1e-9], [None, float("nan")], [1, float("inf"), 2]])
+def test_flat_huge_and_missing_values_are_drawn(values):
+    metrics = [{"step": step, "reward": value} for step, value in enumerate(values, 1)]
+    drawn = chart_grid(panels(metrics, None).values(), 3)
+    assert "<svg" in drawn
+    assert "nan" not in drawn
+    assert "inf" not in drawn
+
+
+def test_smoothing_is_a_centred_mean():
+    (curve,) = panels([metrics_row(step, 60) for step in range(1, 61)], None)["reward"].curves
+    assert curve.smooth() == pytest.approx([curve.values[max(0, n - 3) : n + 4].mean() for n in range(60)])
+
+
+def test_what_a_turn_repeats_is_folded_and_nothing_is_lost():
+    def turn(text):
+        messages = [{"role": "system", "content": "Rules."}, {"role": "user", "content": text}]
+        return {"observation": messages, "reply": "ok", "reward": 1.0}
+
+    text = Page("".join(turns([turn("a\nb"), turn("a\nb\nc")]))).text
+    assert text.count("Rules.") == 1
+    assert "2 lines as before\na\nb\nc" in text
+
+
+def test_runs_are_compared_under_the_settings_in_which_they_differ(run, tmp_path):
+    other, twin = made_up_run(tmp_path / "other", seed=1), made_up_run(tmp_path / "$twin$", finished=False)
+    figure = run.plot(tmp_path / "both.png", beside=[other])
+    assert [text.get_text() for text in figure.legends[0].texts] == ["1: seed 0", "2: seed 1"]
+    assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [30, 30, 6, 6]
+    assert [bar.get_height() for bar in figure.axes[2].patches] == pytest.approx([2 / 12, 8 / 12] * 2)
+    assert (tmp_path / "both.png").exists()
+    assert run.plot(beside=[twin]).legends[0].texts[1].get_text() == r"2: \$twin\$"
+    with pytest.raises(kit.KitError, match=r"kit\.Run\.open"):
+        run.plot(beside=["a/folder"])
