@@ -7,7 +7,7 @@ from urllib.parse import quote
 from kit.errors import KitError
 from kit.notebook import files
 
-_ADDRESS = re.compile(r"(?:https://|git@)(?P<host>[\w.-]+(?::\d+)?)[/:](?P<path>[\w.~-]+(?:/[\w.~-]+)+?)(?:\.git)?/?")
+_ADDRESS = re.compile(r"(?:https://|git@)(?P<host>[\w.-]+(?::\d+)?)[/:](?P<path>[\w.~-]+(?:/[\w.~-]+)+)")
 _SOURCE = re.compile(r'^KIT_SOURCE = ".*?"', re.MULTILINE)
 # A table's link to a notebook, and the badges that it has already.
 _LINK = re.compile(r"^(\|.*?\]\((notebooks/[\w-]+\.ipynb)\))(?: \[!\[Open in \w+\]\(\S+?\)\]\(\S+?\))*", re.MULTILINE)
@@ -30,7 +30,7 @@ def stamp(root: Path, url: str | None = None, branch: str = "main") -> list[Path
 
 
 def _address(url: str, branch: str) -> str:
-    match = _ADDRESS.fullmatch(url.removeprefix("git+"))
+    match = _ADDRESS.fullmatch(url.removeprefix("git+").rstrip("/").removesuffix(".git"))
     if not match or (match["host"] == "github.com" and match["path"].count("/") != 1):
         # The address is not repeated: it may hold a password.
         raise KitError("Give the repository's own public address, as https://github.com/OWNER/NAME, with no password.")

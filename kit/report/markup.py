@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 
-def tag(name: str, *children: Any, **attributes: Any) -> Markup:
+def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """An element. Children may be nested in lists, and None is left out. Write `class_` and `stroke_width`."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
     end = "" if name in ("img", "meta") else f"</{name}>"

@@ -122,7 +122,8 @@ def test_another_host_gets_no_badges_as_they_open_only_github(checkout):
 
 
 @pytest.mark.parametrize(
-    "url", ["grpo-kit", "", "https://me:hunter2@github.com/me/kit", "https://github.com/me/kit/tree/main", 'https://a/b/c"']
+    "url",
+    ["grpo-kit", "", "https://me:hunter2@github.com/me/kit", "https://github.com/me/kit/tree/main", 'https://a/b/c"'],
 )
 def test_what_is_no_public_address_is_refused_and_not_repeated(checkout, url):
     before = stamped_cell(checkout)
