@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 ALL = "all"
 MOST_KINDS, LONGEST_KIND = 16, 32
 ORDERS: dict[str, Callable[[Comparison], float]] = {
-    "as stored": lambda comparison: 0,
+    "default": lambda comparison: 0,
     "highest reward first": lambda comparison: -max(comparison.rewards),
     "lowest reward first": lambda comparison: min(comparison.rewards),
 }

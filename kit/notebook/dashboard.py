@@ -41,7 +41,7 @@ class Dashboard:
     def step(self, row: dict[str, Any], best: Record, worst: Record) -> None:
         self._step = row["step"]
         self._history.append(row)
-        self._tries = {"Best try of the latest group": best, "Its worst": worst}
+        self._tries = {"Latest group, best try": best, "Worst try": worst}
         if time.perf_counter() >= self._next_drawing:
             self._draw()
 

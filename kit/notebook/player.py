@@ -31,7 +31,7 @@ class Player:
         self.expert = self.screen.button("Fill in the expert's reply", self._ask_expert)
         self.choices = row()
         self._answering = ipywidgets.VBox([self.choices, self.reply, row(self.send, self.expert, self.leave)])
-        self.widget = ipywidgets.VBox([self.start, self.screen.html, self._answering])
+        self.widget = ipywidgets.VBox([row(self.start), self.screen.html, self._answering])
         self._leave()
 
     def _start(self) -> None:

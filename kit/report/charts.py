@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from kit.report.curves import GREY, Curve, Panel
 from kit.report.markup import div, tag
 
-WIDTH, HEIGHT = 320, 130
-LEFT, RIGHT, TOP, BOTTOM = 36, WIDTH - 12, 8, HEIGHT - 18
+WIDTH, HEIGHT = 320, 136
+LEFT, RIGHT, TOP, BOTTOM = 40, WIDTH - 14, 8, HEIGHT - 18
 MOST_POINTS = 150
 
 
@@ -35,13 +35,14 @@ def _card(panel: Panel, last_step: int, as_image: bool) -> Markup:
         )
         for curve in curves
     )
-    return div(
-        "kit-card",
+    content = (
         tag("b", panel.title),
-        div("kit-dim", panel.hint),
         div("kit-chart", picture),
         div("kit-row kit-legend", legend),
+        div("kit-dim", panel.hint),
     )
+    # Where a viewer strips the style sheet, the cards still stand side by side.
+    return tag("div", content, class_="kit-card", style="display:inline-block;vertical-align:top")
 
 
 def _svg(curves: list[Curve], last_step: int, percent: bool) -> Markup:
@@ -79,7 +80,7 @@ def _svg(curves: list[Curve], last_step: int, percent: bool) -> Markup:
             shapes += [line(curve, curve.values, opacity=0.3), line(curve, curve.smooth(), stroke_width=2)]
     frame = {"viewBox": f"0 0 {WIDTH} {HEIGHT}", "width": WIDTH, "height": HEIGHT}
     return tag(
-        "svg", shapes, xmlns="http://www.w3.org/2000/svg", fill=GREY, font_size=10, font_family="sans-serif", **frame
+        "svg", shapes, xmlns="http://www.w3.org/2000/svg", fill=GREY, font_size=11, font_family="sans-serif", **frame
     )
 
 

@@ -54,18 +54,18 @@ def panels(metrics: Metrics, dev: dict[Any, float] | None) -> dict[str, Panel]:
         "reward": Panel("Reward", "It should climb, noisily.", [curve("reward", "mean of a step")]),
         "success": Panel(
             "Success",
-            "The true outcome. It should follow the reward.",
+            "The true outcome. It should follow.",
             [curve("success", "while training"), on_dev],
             percent=True,
         ),
         "parts": Panel(
             "Parts of the reward",
-            "The part that you care about should do the climbing.",
+            "The one that matters should climb.",
             [curve(name, name.removeprefix("rewards/"), colour) for name, colour in zip(parts, cycle(COLOURS))],
         ),
-        "spread": Panel("Spread of rewards", "GRPO learns only where a group's tries differ.", spread),
-        "entropy": Panel("Entropy", "It should fall slowly, and not before success.", [curve("entropy", "nats")]),
-        "length": Panel("Length", "Growth without success is a bad sign.", [curve("length", "tokens an episode")]),
+        "spread": Panel("Spread of rewards", "GRPO learns only where tries differ.", spread),
+        "entropy": Panel("Entropy", "It should not plunge before success.", [curve("entropy", "nats")]),
+        "length": Panel("Length", "Beware of growth without success.", [curve("length", "tokens an episode")]),
     }
 
 

@@ -33,13 +33,9 @@ def heading(title: str, record: Record) -> Markup:
     if record["lost"]:
         return div("kit-row", tag("b", title), tag("span", f" not scored: {record['lost']}", class_="kit-badge"))
     verdict, look = ("succeeds", "kit-good") if record["success"] else ("fails", "kit-bad")
-    return div(
-        "kit-row",
-        tag("b", title, " "),
-        tag("span", verdict, class_=f"kit-badge {look}"),
-        tag("span", f" reward {record['reward']:+.2f} "),
-        tag("span", ", ".join(f"{name} {value:+.2f}" for name, value in record["parts"].items()), class_="kit-dim"),
-    )
+    badge, reward = tag("span", verdict, class_=f"kit-badge {look}"), tag("span", f" reward {record['reward']:+.2f} ")
+    parts = ", ".join(f"{name} {value:+.2f}" for name, value in record["parts"].items())
+    return div("kit-row", tag("b", title, " "), badge, reward) + div("kit-dim", parts)
 
 
 def turns(played: list[Record], *, only: int | None = None, scores: bool = True) -> Iterator[Markup]:
