@@ -55,7 +55,7 @@ def plot_reading(run: Run, episode: int | None = None) -> Figure:
         _cost(axes["cost"], name, _episodes(run, name))
     axes["cost"].legend(frameon=False, fontsize="small")
     for name in ("gates", "exits", "cost"):
-        axes[name].set_ylim(0, 1.12)
+        axes[name].set_ylim(-0.05 * (name == "cost"), 1.12)
         axes[name].yaxis.set_major_formatter(PercentFormatter(1))
         axes[name].spines[["top", "right"]].set_visible(False)
     trained = _episodes(run, "trained")

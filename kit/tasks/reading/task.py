@@ -28,7 +28,8 @@ ANSWER_INSTRUCTIONS = "Answer the question from the memory. Put the answer alone
 
 # GRU-Mem's advantages: blended, and not divided by the group's deviation.
 SETTINGS: dict[str, Any] = {"alpha": 0.9, "config": {"scale_rewards": "none"}}
-EASY_SETTINGS = SETTINGS | {
+# For a model under a billion parameters. The entropy bonus keeps both gates in play until it can read the chunk.
+SMALL_SETTINGS = SETTINGS | {
     "steps": 60,
     "group_size": 32,
     "prompts_per_step": 4,
@@ -69,7 +70,7 @@ def memory(
     test_texts: how many to hold out for the test.
     """
     options = {name: value for name, value in locals().items() if name != "level"}
-    small = None if level else partial(memory, "easy", **options)
+    small = partial(_for_a_small_model, options) if level in (None, "easy") else None
     level = level or "medium"
     _check(level, options)
     easy, own = level == "easy", LEVELS[level]
@@ -114,10 +115,16 @@ def memory(
             "write the first chunk and stop": _fixed(guess, write=True, end=True),
             "write every chunk": _fixed(guess, write=True, end=False),
         },
-        settings=EASY_SETTINGS if easy else SETTINGS,
+        settings=SETTINGS,
         small=small,
         harder=None if documents else {"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),
     )
+
+
+def _for_a_small_model(options: dict[str, Any]) -> Task:
+    task = memory("easy", **options)
+    task.settings, task.small = dict(SMALL_SETTINGS), None
+    return task
 
 
 def _check(level: str, options: dict[str, Any]) -> None:
