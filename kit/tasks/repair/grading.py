@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from kit import EnvUnavailable
-from kit.sandbox import Sandbox
+from kit import EnvUnavailable, Sandbox
 from kit.tasks.repair.programs import Program, Test
 
 # The tests themselves take milliseconds.

@@ -9,6 +9,7 @@ from typing import Any
 from kit import KitError, Task
 from kit.sources import repeatable
 from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
+from kit.tasks.repair.original import original_server
 from kit.tasks.repair.rows import LEVELS, rows_of
 
 T4_MODEL = "Qwen/Qwen2.5-7B-Instruct"
@@ -80,6 +81,7 @@ def code_repair(
     opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS - len(INSTRUCTIONS) // 3)
     reply = 48 if easy else REPLY_TOKENS
     context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or MAX_SEQ_LEN
+    settings = _with_variables({})
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
         env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards or {}), turns),
@@ -91,12 +93,14 @@ def code_repair(
         grammar=ChooseAnEdit.candidates if easy else None,
         max_turns=turns,
         max_new_tokens=reply,
+        max_context=context,
         prompt_tokens=opening,
         episode_tokens=16 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
         else {"change nothing": lambda env, row: write_call("run_tests")},
-        settings=_with_variables({}),
+        settings=settings,
+        remote=original_server(level) | {"settings": settings},
         small=partial(_for_a_small_model, build) if easy else None,
         harder={"easy": 'level="medium"', "medium": 'level="hard"', "all": 'level="hard"'}.get(level),
     )
