@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.errors import KitError, say
+from kit.images import is_image
 from kit.runs.folder import EPISODES, RunFolder, replacing
 
 FORMAT = 1
@@ -157,7 +158,13 @@ def _is_text(value: Any) -> bool:
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and _is_text(value.get("role")) and _is_text(value.get("content"))
+    if not (isinstance(value, dict) and _is_text(value.get("role"))):
+        return False
+    return _is_text(value.get("content")) or _each(_is_part)(value.get("content"))
+
+
+def _is_part(value: Any) -> bool:
+    return isinstance(value, dict) and (_is_text(value.get("text")) or is_image(value.get("image")))
 
 
 def _is_ids(value: Any) -> bool:
@@ -173,7 +180,7 @@ _FLAG: Kind = ("true or false", lambda value: isinstance(value, bool))
 _IDS: Kind = ("a list of token ids", _is_ids)
 _TURN_FIELDS: dict[str, Kind] = {
     "prompt": (
-        "text, or a list of chat messages of text; pictures cannot be trained on from a log",
+        "text, or a list of chat messages in which any picture is the path of a file that exists",
         lambda value: _is_text(value) or _each(_is_message)(value),
     ),
     "response": ("text", _is_text),

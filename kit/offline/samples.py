@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.episodes import Episode, Turn
 from kit.errors import KitError
+from kit.images import images_in
 from kit.offline.logs import Trajectory
 
 if TYPE_CHECKING:
@@ -27,8 +28,10 @@ class Sample:
 
 def sample_of(policy: "Policy", trajectory: Trajectory, advantages: list[float]) -> Sample:
     turns: list[Turn] = []
+    # Ids do not hold a picture's pixels, so such contexts are made again.
+    afresh = {"prompt_ids": None} if any(images_in(turn["prompt"]) for turn in trajectory.turns) else {}
     for number, logged in enumerate(trajectory.turns, 1):
-        turn = _turn(policy, logged, turns[-1] if turns and logged.get("continues") else None)
+        turn = _turn(policy, logged | afresh, turns[-1] if turns and logged.get("continues") else None)
         if (length := len(turn.context) + len(turn.tokens)) > policy.longest_context:
             raise KitError(
                 f"{trajectory.place}, turn {number} has {length} tokens, and the model takes {policy.longest_context}. "

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 import kit
 from kit import evaluation
 from kit.cli import main
+from kit.images import with_image
 from kit.offline.learning import MOST_RATIO, Student, clipped_loss
 from kit.offline.logs import export_episodes, read_log
 from kit.offline.samples import sample_of
@@ -137,6 +139,27 @@ def test_any_run_exports_and_its_conversations_are_rebuilt_from_their_text(tiny,
     for line, sample in zip(lines, samples_of(untrained, write(tmp_path / "bare.jsonl", bare)), strict=True):
         rebuilt = [(turn.context, turn.tokens) for turn in sample.episode.turns]
         assert rebuilt == [(turn["prompt_ids"], turn["response_ids"]) for turn in line["turns"]]
+
+
+def test_pictures_and_replies_that_pause_score_as_they_were_sampled(tiny_vision, tmp_path):
+    class Look:
+        def reset(self, row):
+            self.left = 3
+            return with_image("Say", Image.new("RGB", (64, 64), row["colour"]))
+
+        def step(self, reply):
+            self.left -= 1
+            return kit.Step("More.", len(reply), not self.left, False)
+
+    rows = [{"colour": "red"}, {"colour": "blue"}]
+    task = kit.Task(rows, env=Look, images=1, max_new_tokens=12, stop=list("aeiost"), test=0, dev=0)
+    sizes = {"group_size": 2, "prompts_per_step": 2, "check": False}
+    run = kit.train(task, tiny_vision, output_dir=tmp_path / "run", steps=1, log_episodes="all", **sizes)
+    policy = fresh(tiny_vision)
+    samples = samples_of(policy, run.export_episodes(tmp_path / "log.jsonl"))
+    assert any(turn.paused for sample in samples for turn in sample.episode.turns[:-1])
+    for sample, own in zip(samples, logprobs(policy, samples), strict=True):
+        assert own == pytest.approx(sample.anchors, abs=1e-3)
 
 
 @pytest.mark.parametrize("ids", [[40, 41], [40, 99999]])

@@ -76,7 +76,7 @@ def turn(**fields):
         (line(r_exit="late"), '"r_exit". Give a finite number'),
         (line(r_outcome=float("nan")), "finite number"),
         (turn(r_update=[1]), '"r_update"'),
-        (turn(prompt=[{"role": "user", "content": [{"type": "image", "image": "a.png"}]}]), "pictures"),
+        (turn(prompt=[{"role": "user", "content": [{"type": "image", "image": "a.png"}]}]), "file that exists"),
         (turn(logprobs=[0.5]), "none above zero"),
         (turn(response_ids=[1, 2], logprobs=[-1]), "different lengths"),
         (turn(response_ids=[-1]), "token ids"),

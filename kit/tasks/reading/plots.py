@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from kit import KitError, Run
-from kit.report.plots import BLUE, GREY, ORANGE, _Picture
+from kit.report.plots import BLUE, GREY, ORANGE, Picture
 
 Record = dict[str, Any]
 EXITS = ("early", "exact", "late")
@@ -45,7 +45,7 @@ def reading_figures(run: Run, name: str = "trained") -> dict[str, float | None]:
 
 def plot_reading(run: Run, episode: int | None = None) -> Figure:
     """The gates, the exits, chunks read against accuracy, and the memory of one test episode, by its number."""
-    figure = _Picture(figsize=(11, 7.5), layout="constrained")
+    figure = Picture(figsize=(11, 7.5), layout="constrained")
     axes = figure.subplot_mosaic([["gates", "exits", "cost"], ["memory"] * 3], width_ratios=[4, 3, 4])
     figures = {name: reading_figures(run, name) for name in COLOURS}
     gates = [f"{gate}_{measure}" for gate in ("update", "exit") for measure in ("precision", "recall")]
