@@ -75,9 +75,13 @@ def test_32_concurrent_episodes_never_mix(serve, app, options):
 
 
 def test_environments_step_side_by_side(serve):
-    meeting = threading.Barrier(8, timeout=20)
-    together = []
-    task = kit.connect(serve(openenv_app, 8, before_step=lambda *_: meeting.wait() and None if together else None).url)
+    meeting, together = threading.Barrier(8, timeout=10), []
+
+    def meet(game, amount):
+        if together:
+            meeting.wait()
+
+    task = kit.connect(serve(openenv_app, 8, before_step=meet).url)
     together.append(True)
     assert not any(record["lost"] for record in play_together(task, 8))
 

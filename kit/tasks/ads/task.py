@@ -8,6 +8,7 @@ from kit import KitError, Task
 from kit.sources import repeatable
 from kit.tasks.ads.cases import generate
 from kit.tasks.ads.env import ACTIONS, MAX_STEPS, REWARDS, VERDICTS, AdReview, write_action
+from kit.tasks.ads.original import original_server
 
 SHORT_INSTRUCTIONS = "Review the advert."
 INSTRUCTIONS = f"""You review adverts. Each turn you see the case file and take one action.
@@ -86,6 +87,7 @@ def ad_review(
         settings=EASY_SETTINGS if easy else None,
         small=small,
         harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),
+        remote=original_server(prompt, None if easy else SCHEMA),
     )
 
 
