@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # These say how to reach a server. The rest say what the task is, which `kit serve` says itself.
 TRANSPORT = ("connections", "replay", "timeout", "patience")
 OF_THE_TASK = (
-    *("name", "grammar", "max_turns", "max_new_tokens", "prompt_tokens", "episode_tokens"),
+    *("name", "grammar", "max_turns", "max_new_tokens", "max_context", "prompt_tokens", "episode_tokens"),
     *("test", "dev", "baselines", "settings", "model"),
 )
 
@@ -67,17 +67,7 @@ class RemoteTask(Task):
 
     def __init__(self, rows: list[Row], server: "Server", env: Callable[[], Env], meaning: Any, **options: Any) -> None:
         self.server = server
-        super().__init__(rows, env=_Environments(env, digest(meaning)), **options)
-
-    @property
-    def concurrency(self) -> int | None:
-        """It drops mid-run if the server turns out not to repeat itself."""
-        return self.server.concurrency
-
-    @concurrency.setter
-    def concurrency(self, value: int | None) -> None:
-        if value is not None:
-            raise KitError("A server sets its task's concurrency. Pass connections= or replay= to kit.connect.")
+        super().__init__(rows, env=_Environments(env, digest(meaning)), concurrency=server.open_at_once, **options)
 
 
 @dataclass

@@ -30,7 +30,7 @@ def _serve(args: argparse.Namespace) -> Result:
             from kit.remote.app import build_app
         except ImportError as error:
             raise KitError(f'Serving needs the openenv package ({error}). Run: pip install "openenv>=0.10"') from None
-        limits = [limit for limit in (args.capacity, task.concurrency) if limit]
+        limits = [limit for limit in (args.capacity, task.open_at_once()) if limit]
         app = build_app(task, min(limits, default=CAPACITY))
         if not is_loopback(args.host):
             say("Warning: the server asks for no password. Whoever can reach it can play the task, and ask its expert.")

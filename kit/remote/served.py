@@ -22,7 +22,7 @@ EXPERT = "expert()"
 # What the trainer needs of a task, besides its rows and its grammar.
 CARRIED = (
     *("name", "stop", "images", "model", "max_turns", "max_new_tokens", "prompt_tokens", "episode_tokens"),
-    *("shuffle", "settings", "harder"),
+    *("max_context", "shuffle", "settings", "harder"),
 )
 _PICTURE = "data:image/png;base64,"
 
@@ -48,7 +48,7 @@ def describe(task: Task) -> dict[str, Any]:
         "grammar_by_turn": callable(task.grammar),
         "baselines": list(task.baselines),
         "expert": hasattr(env, "expert"),
-        "concurrency": task.concurrency,
+        "concurrency": task.open_at_once(),
     }
 
 

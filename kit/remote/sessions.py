@@ -33,8 +33,7 @@ class Server:
         self._taken = 0
         self._idle: dict[Session, Link] = {}
 
-    @property
-    def concurrency(self) -> int:
+    def open_at_once(self) -> int:
         """Without replay no more episodes are open than there are places, so none has to give its own up."""
         return max(MOST_EPISODES, self.capacity) if self.replays else self.capacity
 

@@ -60,7 +60,7 @@ class Answer:
         reward = body.get("reward") or 0
         if not isinstance(reward, int | float) or not math.isfinite(reward):
             raise KitError(f"The server gave a reward of {reward!r:.80}. It must give a finite number, or null.")
-        error = facts.get("error")
+        error = facts.get("error") if "tool_name" in facts else None
         if isinstance(error, dict) and error.get("error_type") in ("timeout", "transport_error"):
             raise Crashed(f"the server's tool did not answer ({error['error_type']})")
         return cls(shown, float(reward), any(body.get(name) for name in ("done", "terminated", "truncated")), facts)

@@ -69,7 +69,7 @@ def test_the_task_is_made_from_what_the_server_says(serve, capsys):
 )
 def test_32_concurrent_episodes_never_mix(serve, app, options):
     task = kit.connect(serve(app, **options).url)
-    assert task.concurrency >= 32
+    assert task.open_at_once() >= 32
     for record in play_together(task, 32):
         assert_true_to_the_game(record)
 
@@ -111,7 +111,7 @@ def test_a_server_that_ignores_seeds_is_not_replayed_and_a_restart_loses_the_epi
     server = serve(app, seeds=False, **options)
     task = kit.connect(server.url)
     assert "ignores seeds" in capsys.readouterr().err
-    assert task.concurrency == options.get("capacity", 1)
+    assert task.open_at_once() == options.get("capacity", 1)
     assert not play(task, REPLIES).lost
     assert "did not repeat" in play_fixed(task, {"seed": 0}, lambda env, row: server.restart() or adding(1)).lost
 
@@ -119,10 +119,10 @@ def test_a_server_that_ignores_seeds_is_not_replayed_and_a_restart_loses_the_epi
 def test_a_replay_that_differs_is_left_out_and_ends_the_taking_of_turns(serve, capsys):
     clock = itertools.count()
     task = kit.connect(serve(openenv_app, before_step=lambda game, n: f"{next(clock)} s" if n == 3 else None).url)
-    assert task.concurrency > 1
+    assert task.open_at_once() > 1
     records = play_together(task, 8)
     assert any(record["lost"] for record in records)
-    assert task.concurrency == 1
+    assert task.open_at_once() == 1
     assert capsys.readouterr().err.count("answered a replayed episode differently") == 1
 
 
@@ -243,7 +243,7 @@ def test_routes_that_forget_the_episode_are_refused(serve, seeds):
 
 
 def test_a_global_episode_is_recognised_even_without_seeds_or_state(serve):
-    assert kit.connect(serve(global_app, seeds=False).url).concurrency == 1
+    assert kit.connect(serve(global_app, seeds=False).url).open_at_once() == 1
 
 
 def test_a_tool_server_gives_its_tools_as_the_grammar(serve):

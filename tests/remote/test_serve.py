@@ -107,7 +107,7 @@ def test_pictures_grammars_by_turn_stops_turn_rewards_and_info_cross_the_wire(se
 
 def test_an_outage_on_the_server_loses_the_episode_and_a_crash_stops_the_run(serve):
     task = kit.connect(serve(build_app, everything(concurrency=2), 2).url)
-    assert task.concurrency == 2
+    assert task.open_at_once() == 2
     assert "the judge is away" in play_fixed(task, task.test[0], lambda env, row: "away").lost
     for reply, message in [("crash", "Everything.step raised ZeroDivisionError"), ("nan", "a reward of nan")]:
         with pytest.raises(kit.KitError, match=message):
