@@ -214,7 +214,7 @@ def _estimate(option: Plan, shape: Shape) -> float:
     if option.load_in_4bit:
         resident += 2 * shape.hidden * shape.intermediate * width
     cache = option.cache_tokens * shape.cache_values() * width
-    layer = shape.layer_activations(fused=option.fast_path or option.unsloth)
+    layer = shape.layer_activations(option.fast_path, option.unsloth)
     kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer
     logit_rows = min(LOGIT_ROWS, option.pack_tokens) if option.fast_path else option.pack_tokens
     update = adapter * 4 + option.pack_tokens * kept * width + logit_rows * shape.vocabulary * 13

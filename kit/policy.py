@@ -11,10 +11,9 @@ from typing import Any
 import torch
 
 from kit.adapters import adapter_weights
-from kit.episodes import Episode, Observation, Turn
 from kit.errors import KitError, say
+from kit.fast.agreement import disagreement
 from kit.fast.decoder import Decoder, Unsupported
-from kit.images import with_image
 from kit.models import load_model
 from kit.planning import Plan
 from kit.sampling.chat import Chat
@@ -27,8 +26,6 @@ from kit.training.learners import FastLearner, ReferenceLearner
 from kit.vision import Vision
 
 Weights = Mapping[str, torch.Tensor]
-# Mean difference in nats a token. Rounding stays well under these, and a wrong mask or rotation far over.
-AGREEMENT = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.25}
 SMALLEST_PACK = 64
 
 
@@ -134,32 +131,14 @@ class Policy:
         learner = FastLearner(decoder, self.plan.pack_tokens, self.plan.gradient_checkpointing)
         if self.vision:
             self.vision.encodes = True
-        for graphs in (True, False) if self.plan.device == "cuda" else (False,):
-            name = "fast, with CUDA graphs" if graphs else "fast"
+        for decoder.tuned in (True, False) if self.plan.device == "cuda" else (False,):
+            name = "fast, with CUDA graphs" if decoder.tuned else "fast"
             try:
-                gap = self._gap_to_reference(FastSampler(decoder, 1, graphs), learner)
+                fault = disagreement(self.chat, FastSampler(decoder, 1), learner, self.learner)
             except Exception as error:  # Whatever a kernel or a compiler raises on a GPU that we have not met.
-                say(f"The path '{name}' fails here ({type(error).__name__}: {str(error)[:200]}). Using a slower one.")
-                continue
-            if gap <= AGREEMENT[self.plan.dtype]:
-                self.sampler, self.learner = FastSampler(decoder, self.plan.cache_tokens, graphs), learner
+                fault = f"fails here ({type(error).__name__}: {str(error)[:200]})"
+            if not fault:
+                self.sampler, self.learner = FastSampler(decoder, self.plan.cache_tokens), learner
                 return name
-            say(f"The path '{name}' is {gap:.2f} nats a token from the reference here. Using a slower one.")
+            say(f"The path '{name}' {fault}. Using a slower one.")
         return "reference"
-
-    @torch.no_grad()
-    def _gap_to_reference(self, sampler: FastSampler, learner: FastLearner) -> float:
-        prompts: list[Observation] = ["Name a colour.", "Name a colour.", "Name a river and say where it flows."]
-        if self.vision:
-            from PIL import Image
-
-            prompts[0] = with_image(prompts[0], Image.radial_gradient("L").resize((112, 56)))
-        decoding = Decoding(max_new_tokens=8, end_ids=frozenset())
-        drafts = [Draft(self.chat.context(prompt), decoding, str(seed)) for seed, prompt in enumerate(prompts)]
-        sampler.cache_tokens = sum(len(draft.context) + 8 for draft in drafts)
-        sampler.complete(drafts)
-        episodes = [Episode({}, [Turn("", "", d.context, d.tokens, d.logprobs, d.masks)]) for d in drafts]
-        wanted = [[True] * 8] * len(drafts)
-        reference = self.learner.score(episodes, wanted).logprobs.cpu()
-        both = torch.stack([torch.tensor([d.logprobs for d in drafts]), learner.score(episodes, wanted).logprobs.cpu()])
-        return (both - reference).abs().mean((1, 2)).max().item()

@@ -65,12 +65,13 @@ class Shape:
         """Keys and values, for one token."""
         return 2 * self.layers * self.kv_heads * self.head_dim
 
-    def layer_activations(self, fused: bool) -> int:
-        """What one layer keeps of one token for the backward pass. Fused kernels recompute half of the MLP's."""
-        attention = self.qkv_width + 2 * self.heads * self.head_dim
-        if self.family == "qwen3":
-            attention += (self.heads + self.kv_heads) * self.head_dim
-        return 4 * self.hidden + attention + (2 if fused else 4) * self.intermediate
+    def layer_activations(self, fast_path: bool, unsloth: bool) -> int:
+        """What one layer keeps of one token for the backward pass. Unsloth recomputes half of the MLP's."""
+        heads = self.heads * self.head_dim
+        if fast_path:
+            return 2 * self.hidden + self.qkv_width + heads + 2 * self.intermediate
+        head_norms = (self.heads + self.kv_heads) * self.head_dim if self.family == "qwen3" else 0
+        return 4 * self.hidden + self.qkv_width + 2 * heads + head_norms + (2 if unsloth else 4) * self.intermediate
 
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,6 +1,6 @@
 """The sampler's keys and values: one slot for each node of the prefix tree."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,8 +16,8 @@ PREFILL_TOKENS = {"cpu": 512, "cuda": 2048}
 
 
 class Cache:
-    def __init__(self, decoder: Decoder, use_graphs: bool) -> None:
-        self.decoder, self.use_graphs = decoder, use_graphs
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
         self.release()
 
     def release(self) -> None:
@@ -31,7 +31,7 @@ class Cache:
             self.graphs = None
             old, self.slots = self.slots, self._allocate(nodes + 1)
             self.slots[:, :, : old.shape[2]] = old
-        if self.use_graphs and (self.graphs is None or longest > self.graphs.longest):
+        if self.decoder.tuned and (self.graphs is None or longest > self.graphs.longest):
             from kit.fast.graphs import DecodeGraphs
 
             self.graphs = DecodeGraphs(self.decoder, self.slots, lanes, 2 * longest)
@@ -62,7 +62,7 @@ class Cache:
 
     def _allocate(self, nodes: int) -> torch.Tensor:
         decoder = self.decoder
-        shape = (len(decoder.layers), 2, nodes, decoder.key_heads, decoder.head_dim)
+        shape = (len(decoder.norms), 2, nodes, decoder.key_heads, decoder.head_dim)
         return torch.empty(shape, dtype=decoder.dtype, device=decoder.device)
 
     def _chunks(self, segments: list[Segment]) -> list[list[Segment]]:
@@ -85,9 +85,8 @@ class Cache:
         x, rotation = decoder.inputs(tree, nodes)
         slots, attention = to_device(nodes, decoder.device), decoder.attention(segments)
 
-        def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            q, k, v = decoder.rotate(index, q, k, v, rotation)
-            keys, values = self.slots[index]
-            return attention(q, keys.index_copy_(0, slots, k), values.index_copy_(0, slots, v))
+        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Any]:
+            store = self.slots[index]
+            return attention(decoder.rotate(index, qkv, rotation, store, slots), store)
 
         return decoder.forward(x, attend)

@@ -3,23 +3,49 @@
 It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
 """
 
+import importlib
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor
 
-from kit.fast.layers import Products
-from kit.fast.tree import Segment, Tree, TreeAttention
+from kit.fast import ops
+from kit.fast.attention import TreeAttention
+from kit.fast.layers import Fused
+from kit.fast.ops import Rotation
+from kit.fast.tree import Segment, Tree
 from kit.sampling.distribution import to_device
 from kit.vision import Patch
 
-# Takes a layer's index and its raw queries, keys and values.
-Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-Rotation = tuple[torch.Tensor, torch.Tensor]
+# Takes a layer's index and its raw queries, keys and values. Gives the result, and notes for a backward pass.
+Attend = Callable[[int, Tensor], tuple[Tensor, Any]]
+_PRODUCTS = (
+    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    ("self_attn.o_proj",),
+    ("mlp.gate_proj", "mlp.up_proj"),
+    ("mlp.down_proj",),
+)
+
+
+class Kept(NamedTuple):
+    """What the backward pass needs of one layer. The rest is cheaper to compute again."""
+
+    x: Tensor
+    qkv: Tensor
+    attended: Tensor
+    notes: Any
+    halfway: Tensor
+    gate_and_value: Tensor
+    middles: tuple[Tensor, ...]
+
+    def compact(self) -> "Kept":
+        """A middle is a view of its whole product, and would keep alive the two that are not needed."""
+        qkv, out, gate_up, down = self.middles
+        return self._replace(middles=(qkv, out.clone(), gate_up, down.clone()))
 
 
 class Unsupported(Exception):
@@ -48,21 +74,37 @@ class Decoder:
         # Qwen's vision models turn each frequency by one of time, height and width.
         sections = config.rope_parameters.get("mrope_section") or [len(frequencies)]
         self._axes = torch.arange(len(sections)).repeat_interleave(torch.tensor(sections)).to(self.device)
-        self.layers = list(self.body.layers)
-        self._products = [Products(layer, dtype) for layer in self.layers]
+        layers = list(self.body.layers)
+
+        def norms(module: Any, *names: str) -> Any:
+            return tuple(getattr(module, name).weight.data.to(dtype) for name in names if hasattr(module, name))
+
+        self.norms = [norms(layer, "input_layernorm", "post_attention_layernorm") for layer in layers]
+        self.head_norms = [norms(layer.self_attn, "q_norm", "k_norm") or None for layer in layers]
+        (self.last_norm,) = norms(self.body, "norm")
+        self.products = [Fused([[*map(layer.get_submodule, names)] for layer in layers], dtype) for names in _PRODUCTS]
+        self.qkv, self.out, self.gate_up, self.down = self.products
+        self.weights = [weight for fused in self.products for own in fused.weights for weight in own]
+        # With Triton's kernels, ragged attention and CUDA graphs, or in plain torch.
+        self.tuned = False
+
+    @property
+    def ops(self) -> Any:
+        return self._kernels if self.tuned else ops
+
+    @cached_property
+    def _kernels(self) -> Any:
+        return importlib.import_module("kit.fast.kernels")
 
     @torch.no_grad()
     def refresh(self) -> None:
-        """Bring the products' copy of the adapter up to date."""
-        every = [fused for products in self._products for fused in products.all]
-        torch._foreach_copy_(
-            [c for fused in every for c in fused.copies], [w for fused in every for w in fused.weights]
-        )
+        for fused in self.products:
+            fused.refresh()
 
-    def embed(self, tokens: torch.Tensor) -> torch.Tensor:
+    def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
 
-    def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[torch.Tensor, Rotation]:
+    def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[Tensor, Rotation]:
         """The nodes' embeddings, a picture's patches among them, and their rotation."""
         tokens = [tree.tokens[node] for node in nodes]
         patches = {row: token for row, token in enumerate(tokens) if isinstance(token, Patch)}
@@ -76,59 +118,43 @@ class Decoder:
             x.index_copy_(0, to_device(list(patches), self.device), features.to(self.device, self.dtype))
         return x, self.rotation(to_device(positions, self.device))
 
-    def forward(self, x: torch.Tensor, attend: Attend, checkpointing: bool = False) -> torch.Tensor:
-        """The final hidden state of each embedding."""
-        x = x.requires_grad_(checkpointing)
-        for index in range(len(self.layers)):
-            layer = partial(self._layer, index, attend)
-            x = checkpoint(layer, x, use_reentrant=True, preserve_rng_state=False) if checkpointing else layer(x)
-        return self.norm(x, self.body.norm)
+    def forward(self, x: Tensor, attend: Attend) -> Tensor:
+        """The final hidden state of each embedding. `update.hidden_states` gives it with gradients."""
+        change = None
+        for index in range(len(self.norms)):
+            x, change, _ = self.layer(index, attend, x, change)
+        return self.ops.add_and_norm(x, change, self.last_norm, self.eps)[1]
 
-    def learn(self, tree: Tree, segments: list[Segment], checkpointing: bool) -> torch.Tensor:
-        """The final hidden state of every node, with gradients to the adapter."""
-        self.refresh()
-        x, rotation = self.inputs(tree, range(len(tree)))
-        attention = self.attention(segments)
-        return self.forward(
-            x,
-            lambda index, q, k, v: attention(*self.rotate(index, q, k, v, rotation)),
-            checkpointing and torch.is_grad_enabled(),
-        )
+    def layer(self, index: int, attend: Attend, x: Tensor, change: Tensor | None) -> tuple[Tensor, Tensor, Kept]:
+        """Adding a layer's change to the residual stream is left to the next, which does it in its norm's kernel."""
+        ops, (first_norm, second_norm) = self.ops, self.norms[index]
+        x, normed = ops.add_and_norm(x, change, first_norm, self.eps)
+        qkv, qkv_middle = self.qkv.project(index, normed, ops)
+        attended, notes = attend(index, qkv)
+        change, out_middle = self.out.project(index, attended, ops)
+        halfway, normed = ops.add_and_norm(x, change, second_norm, self.eps)
+        both, gate_up_middle = self.gate_up.project(index, normed, ops)
+        change, down_middle = self.down.project(index, ops.swiglu(both), ops)
+        middles = (qkv_middle, out_middle, gate_up_middle, down_middle)
+        return halfway, change, Kept(x, qkv, attended, notes, halfway, both, middles)
 
-    def head(self, hidden: torch.Tensor) -> torch.Tensor:
+    def head(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self._head.weight)
 
     def attention(self, segments: list[Segment]) -> TreeAttention:
-        return TreeAttention(segments, self.dtype, self.device)
+        return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned)
 
-    def rotation(self, positions: torch.Tensor) -> Rotation:
-        """Cosines, and sines signed so that rotating is `x * cos + swap_halves(x) * sin`. A position has three axes."""
+    def rotation(self, positions: Tensor) -> Rotation:
+        """A position has three axes."""
         angles = positions.float()[:, None, self._axes] * self._frequencies
         cos, sin = angles.cos() * self._rotary_scale, angles.sin() * self._rotary_scale
         return torch.cat([cos, cos], -1).to(self.dtype), torch.cat([-sin, sin], -1).to(self.dtype)
 
-    def rotate(
-        self, index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rotation: Rotation
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        q, k, v = (tensor.unflatten(1, (-1, self.head_dim)) for tensor in (q, k, v))
-        attention = self.layers[index].self_attn
-        if hasattr(attention, "q_norm"):
-            q, k = self.norm(q, attention.q_norm), self.norm(k, attention.k_norm)
-        cos, sin = rotation
-        q, k = (torch.addcmul(tensor * cos, tensor.roll(self.head_dim // 2, -1), sin) for tensor in (q, k))
-        return q, k, v
-
-    def norm(self, x: torch.Tensor, module: Any) -> torch.Tensor:
-        return F.rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), self.eps)
-
-    def _layer(self, index: int, attend: Attend, x: torch.Tensor) -> torch.Tensor:
-        layer, products = self.layers[index], self._products[index]
-        q, k, v = products.qkv(self.norm(x, layer.input_layernorm)).split(products.qkv.widths, dim=1)
-        x = x + products.out(attend(index, q, k, v))
-        return x + products.down(products.gate_up(self.norm(x, layer.post_attention_layernorm)))
+    def rotate(self, index: int, qkv: Tensor, rotation: Rotation, store: Tensor, slots: Tensor) -> Tensor:
+        return self.ops.rotate(qkv, rotation, self.head_norms[index], self.eps, store, slots)
 
 
-def _rotary_frequencies(config: Any, head_dim: int) -> tuple[torch.Tensor, float]:
+def _rotary_frequencies(config: Any, head_dim: int) -> tuple[Tensor, float]:
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
     kind = config.rope_parameters.get("rope_type", "default")

@@ -1,5 +1,7 @@
 """The decode step as one CUDA graph. A row is a new node, so a run of forced tokens goes through in one step."""
 
+from weakref import WeakKeyDictionary
+
 import torch
 
 from kit.fast.decoder import Decoder
@@ -8,6 +10,10 @@ from kit.fast.tree import Segment, Tree
 
 # Under 32 rows a step costs the same whatever its size, as it only waits for the weights.
 ROW_COUNTS = (32, 128, 512)
+# cuBLAS keeps a workspace for every stream that it has seen, so there is one for all recordings.
+_STREAM = torch.cuda.Stream()
+# A decoder's latest graphs outlive their cache, never to run again, so that the next ones can reuse their memory.
+_RECORDED: WeakKeyDictionary[Decoder, dict[int, torch.cuda.CUDAGraph]] = WeakKeyDictionary()
 
 
 class DecodeGraphs:
@@ -20,8 +26,6 @@ class DecodeGraphs:
         self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
         self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
-        self._pool = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream()
         self.start_wave()
 
     def start_wave(self) -> None:
@@ -50,13 +54,21 @@ class DecodeGraphs:
         return hidden[: len(nodes)]
 
     def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
-        graph = torch.cuda.CUDAGraph()
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        graph, earlier = torch.cuda.CUDAGraph(), _RECORDED.setdefault(self.decoder, {})
+        pool = next((own.pool() for own in earlier.values()), None)
+        _STREAM.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(_STREAM):
             # Kernels compile on their first call, which a graph cannot record.
-            self._forward(count)
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            hidden = self._forward(count)
+            if count not in earlier:
+                self._forward(count)
+            # Not `torch.cuda.graph`: it empties the allocator's cache, and a large model records anew every step.
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                hidden = self._forward(count)
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(_STREAM)
+        earlier[count] = graph
         return graph, hidden
 
     def _forward(self, count: int) -> torch.Tensor:
@@ -64,10 +76,9 @@ class DecodeGraphs:
         tokens, positions, shifts, slots, lanes = self._rows[:, :count]
         rotation = decoder.rotation((positions + shifts)[:, None].expand(-1, 3))
 
-        def attend(index: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            attention = decoder.layers[index].self_attn
-            norms = (attention.q_norm.weight, attention.k_norm.weight) if hasattr(attention, "q_norm") else None
-            where = (positions, slots, lanes, self._paths)
-            return attend_to_cache((q, k, v), rotation, norms, decoder.eps, self.slots[index], where)
+        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, None]:
+            store = self.slots[index]
+            queries = decoder.rotate(index, qkv, rotation, store, slots)
+            return attend_to_cache(queries, store, positions, lanes, self._paths), None
 
         return decoder.forward(decoder.embed(tokens), attend)

@@ -1,86 +1,226 @@
-"""Decode attention over the tree's cache, in two Triton kernels. Neither uses `tl.dot`, which a T4 runs badly."""
+"""The functions of `ops` as one Triton kernel each, and decode attention. None uses `tl.dot`, which a T4 runs badly."""
 
 # Triton reads annotations as instructions, so its kernels carry only the ones that it understands.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
+
+from kit.fast.ops import HeadNorms, Rotation
 
 KEYS_AT_ONCE, WARPS = 32, 2
+_COLUMNS, _QUANTISED_BLOCKS = 1024, 64
 
 
-def attend_to_cache(
-    qkv: tuple[torch.Tensor, torch.Tensor, torch.Tensor],
-    rotation: tuple[torch.Tensor, torch.Tensor],
-    norms: tuple[torch.Tensor, torch.Tensor] | None,
-    eps: float,
-    cache: torch.Tensor,
-    where: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor],
-) -> torch.Tensor:
-    """Store each row's key and value in its slot, then attend along its lane's path up to its position."""
-    (q, k, v), (cos, sin), (positions, slots, lanes, paths) = qkv, rotation, where
-    keys, values = cache
-    _, key_heads, width = keys.shape
-    heads = q.shape[1] // width
-    q_norm, k_norm = norms or (cos, cos)
-    shared = {
-        "NORM": norms is not None,
-        "KEY_HEADS": key_heads,
-        "WIDTH": width,
-        "PADDED": triton.next_power_of_2(width),
-    }
-    _store[len(q), key_heads](k, v, k.stride(0), cos, sin, k_norm, eps, keys, values, slots, num_warps=1, **shared)
-    out = q.new_empty(q.shape)
-    _attend[heads, len(q)](
-        *(q, q.stride(0), cos, sin, q_norm, eps, keys, values, positions, lanes, paths, paths.stride(0), out),
-        SCALE=width**-0.5,
-        HEADS=heads,
-        KEYS=KEYS_AT_ONCE,
-        num_warps=WARPS,
-        **shared,
+def add_and_norm(x: Tensor, change: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    total, normed = x if change is None else torch.empty_like(x), torch.empty_like(x)
+    stride = 0 if change is None else change.stride(0)
+    _add_and_norm[(len(x),)](x, change, stride, weight, eps, total, normed, *_padded(x.shape[1]), num_warps=8)
+    return total, normed
+
+
+def norm_back(
+    gradient: Tensor, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    to_x, normed = torch.empty_like(x), torch.empty_like(x)
+    _norm_back[(len(x),)](gradient, x, weight, eps, residual, to_x, normed, *_padded(x.shape[1]), num_warps=8)
+    return to_x, normed
+
+
+def rotate(qkv: Tensor, rotation: Rotation, norms: HeadNorms, eps: float, store: Tensor, slots: Tensor) -> Tensor:
+    _, _, key_heads, width = store.shape
+    heads = qkv.shape[1] // width - 2 * key_heads
+    queries = qkv.new_empty(len(qkv), heads, width)
+    _rotate[len(qkv), heads + key_heads](
+        *(qkv, qkv.stride(0), *rotation, *(norms or (None, None)), eps, queries, store[0], store[1], slots),
+        *(heads, key_heads, *_padded(width)),
+        num_warps=1,
     )
-    return out
+    return queries
+
+
+def rotate_back(
+    to_q: Tensor, to_store: Tensor, qkv: Tensor, rotation: Rotation, norms: HeadNorms, eps: float
+) -> Tensor:
+    (rows, heads, width), key_heads = to_q.shape, to_store.shape[2]
+    to_qkv = qkv.new_empty(qkv.shape)
+    _rotate_back[rows, heads + key_heads](
+        *(qkv, qkv.stride(0), *rotation, *(norms or (None, None)), eps, to_q.contiguous(), to_store[0], to_store[1]),
+        *(to_qkv, heads, key_heads, *_padded(width)),
+        num_warps=1,
+    )
+    return to_qkv
+
+
+def swiglu(gate_and_value: Tensor) -> Tensor:
+    return _run_swiglu(gate_and_value, None, None)
+
+
+def swiglu_back(gradient: Tensor, gate_and_value: Tensor) -> tuple[Tensor, Tensor]:
+    to_both = gate_and_value.new_empty(gate_and_value.shape)
+    return to_both, _run_swiglu(gate_and_value, gradient, to_both)
+
+
+def dequantise(weight: Any, into: Tensor) -> None:
+    """NF4 as bitsandbytes stores it: two weights a byte, and a scale for each block that is itself quantised."""
+    state, scales = weight.quant_state, weight.quant_state.state2
+    blocks = state.absmax.numel()
+    _dequantise[(-(-blocks // _QUANTISED_BLOCKS),)](
+        *(weight.data, state.code, state.absmax, scales.code, scales.absmax, state.offset, into, blocks),
+        *(state.blocksize, scales.blocksize, _QUANTISED_BLOCKS),
+    )
+
+
+def attend_to_cache(queries: Tensor, store: Tensor, positions: Tensor, lanes: Tensor, paths: Tensor) -> Tensor:
+    """Each row attends along its lane's path of slots, up to its position."""
+    rows, heads, width = queries.shape
+    out = torch.empty_like(queries)
+    _attend[heads, rows](
+        *(queries, store[0], store[1], positions, lanes, paths, paths.stride(0), out),
+        *(width**-0.5, KEYS_AT_ONCE, heads, store.shape[2], *_padded(width)),
+        num_warps=WARPS,
+    )
+    return out.flatten(1)
+
+
+def _padded(width: int) -> tuple[int, int]:
+    return width, 1 << (width - 1).bit_length()
+
+
+def _run_swiglu(both: Tensor, gradient: Tensor | None, to_both: Tensor | None) -> Tensor:
+    rows, width = len(both), both.shape[1] // 2
+    result = both.new_empty(rows, width)
+    _swiglu[rows, -(-width // _COLUMNS)](both, both.stride(0), result, gradient, to_both, width, _COLUMNS)
+    return result
 
 
 @triton.jit
-def _rotated(head, cos, sin, weight, eps, NORM: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr):
+def _read(pointer, own, WIDTH: tl.constexpr):
+    return tl.load(pointer + own, own < WIDTH, 0).to(tl.float32)
+
+
+@triton.jit
+def _add_and_norm(x, change, stride, weight, eps, total, normed, WIDTH: tl.constexpr, PADDED: tl.constexpr):
+    row, own = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED)
+    value = _read(x + row * WIDTH, own, WIDTH)
+    if change is not None:
+        rounded = (value + _read(change + row * stride, own, WIDTH)).to(total.dtype.element_ty)
+        tl.store(total + row * WIDTH + own, rounded, own < WIDTH)
+        value = rounded.to(tl.float32)
+    value *= tl.rsqrt(tl.sum(value * value) / WIDTH + eps) * _read(weight, own, WIDTH)
+    tl.store(normed + row * WIDTH + own, value, own < WIDTH)
+
+
+@triton.jit
+def _through_norm(gradient, x, weight, eps, WIDTH: tl.constexpr):
+    scale = tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
+    unit, weighted = x * scale, gradient * weight
+    return (weighted - unit * (tl.sum(weighted * unit) / WIDTH)) * scale, unit * weight
+
+
+@triton.jit
+def _norm_back(gradient, x, weight, eps, residual, to_x, normed, WIDTH: tl.constexpr, PADDED: tl.constexpr):
+    row, own = tl.program_id(0).to(tl.int64) * WIDTH, tl.arange(0, PADDED)
+    back, result = _through_norm(
+        _read(gradient + row, own, WIDTH), _read(x + row, own, WIDTH), _read(weight, own, WIDTH), eps, WIDTH
+    )
+    if residual is not None:
+        back += _read(residual + row, own, WIDTH)
+    tl.store(to_x + row + own, back, own < WIDTH)
+    tl.store(normed + row + own, result, own < WIDTH)
+
+
+@triton.jit
+def _turn(head, cos, sin, weight, eps, target, WIDTH: tl.constexpr, PADDED: tl.constexpr):
     own = tl.arange(0, PADDED)
-    real = own < WIDTH
-    other = (own + WIDTH // 2) % WIDTH
-    x = tl.load(head + own, real, 0).to(tl.float32)
-    swapped = tl.load(head + other, real, 0).to(tl.float32)
-    if NORM:
+    other = tl.where(own < WIDTH, (own + WIDTH // 2) % WIDTH, WIDTH)
+    x, swapped = _read(head, own, WIDTH), _read(head, other, WIDTH)
+    if weight is not None:
         scale = tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
-        x = x * scale * tl.load(weight + own, real, 0).to(tl.float32)
-        swapped = swapped * scale * tl.load(weight + other, real, 0).to(tl.float32)
-    return x * tl.load(cos + own, real, 0).to(tl.float32) + swapped * tl.load(sin + own, real, 0).to(tl.float32)
+        x, swapped = x * scale * _read(weight, own, WIDTH), swapped * scale * _read(weight, other, WIDTH)
+    tl.store(target + own, x * _read(cos, own, WIDTH) + swapped * _read(sin, own, WIDTH), own < WIDTH)
 
 
 @triton.jit
-def _store(
-    k, v, row_stride, cos, sin, weight, eps, keys, values, slots,
-    NORM: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
+def _rotate(
+    qkv, stride, cos, sin, q_norm, k_norm, eps, queries, keys, values, slots,
+    HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
-    row, head = tl.program_id(0), tl.program_id(1)
+    row, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    source, cos, sin = qkv + row * stride + head * WIDTH, cos + row * WIDTH, sin + row * WIDTH
+    if head < HEADS:
+        _turn(source, cos, sin, q_norm, eps, queries + (row * HEADS + head) * WIDTH, WIDTH, PADDED)
+    else:
+        own, slot = tl.arange(0, PADDED), (tl.load(slots + row).to(tl.int64) * KEY_HEADS + head - HEADS) * WIDTH
+        _turn(source, cos, sin, k_norm, eps, keys + slot, WIDTH, PADDED)
+        tl.store(values + slot + own, _read(source + KEY_HEADS * WIDTH, own, WIDTH), own < WIDTH)
+
+
+@triton.jit
+def _turn_back(gradient, head, cos, sin, weight, eps, target, WIDTH: tl.constexpr, PADDED: tl.constexpr):
     own = tl.arange(0, PADDED)
-    source = row * row_stride + head * WIDTH
-    target = (tl.load(slots + row).to(tl.int64) * KEY_HEADS + head) * WIDTH + own
-    key = _rotated(k + source, cos + row * WIDTH, sin + row * WIDTH, weight, eps, NORM, WIDTH, PADDED)
-    tl.store(keys + target, key, own < WIDTH)
-    tl.store(values + target, tl.load(v + source + own, own < WIDTH, 0), own < WIDTH)
+    other = tl.where(own < WIDTH, (own + WIDTH // 2) % WIDTH, WIDTH)
+    back = _read(gradient, own, WIDTH) * _read(cos, own, WIDTH)
+    back += _read(gradient, other, WIDTH) * _read(sin, other, WIDTH)
+    if weight is not None:
+        back, _ = _through_norm(back, _read(head, own, WIDTH), _read(weight, own, WIDTH), eps, WIDTH)
+    tl.store(target + own, back, own < WIDTH)
+
+
+@triton.jit
+def _rotate_back(
+    qkv, stride, cos, sin, q_norm, k_norm, eps, to_queries, to_keys, to_values, to_qkv,
+    HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
+):  # fmt: skip
+    row, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    source, cos, sin = qkv + row * stride + head * WIDTH, cos + row * WIDTH, sin + row * WIDTH
+    target = to_qkv + (row * (HEADS + 2 * KEY_HEADS) + head) * WIDTH
+    if head < HEADS:
+        _turn_back(to_queries + (row * HEADS + head) * WIDTH, source, cos, sin, q_norm, eps, target, WIDTH, PADDED)
+    else:
+        own, slot = tl.arange(0, PADDED), (row * KEY_HEADS + head - HEADS) * WIDTH
+        _turn_back(to_keys + slot, source, cos, sin, k_norm, eps, target, WIDTH, PADDED)
+        tl.store(target + KEY_HEADS * WIDTH + own, _read(to_values + slot, own, WIDTH), own < WIDTH)
+
+
+@triton.jit
+def _swiglu(both, stride, result, gradient, to_both, WIDTH: tl.constexpr, COLUMNS: tl.constexpr):
+    row, own = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    gate, value = _read(both + row * stride, own, WIDTH), _read(both + row * stride + WIDTH, own, WIDTH)
+    share = 1 / (1 + tl.exp(-gate))
+    tl.store(result + row * WIDTH + own, gate * share * value, own < WIDTH)
+    if gradient is not None:
+        back, target = _read(gradient + row * WIDTH, own, WIDTH) * share, to_both + 2 * row * WIDTH + own
+        tl.store(target, back * value * (1 + gate * (1 - share)), own < WIDTH)
+        tl.store(target + WIDTH, back * gate, own < WIDTH)
+
+
+@triton.jit
+def _dequantise(
+    packed, code, scales, scale_code, scale_scales, offset, out, blocks,
+    BLOCK: tl.constexpr, SCALE_BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
+):  # fmt: skip
+    block = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None]
+    real = block < blocks
+    scale = tl.load(scale_code + tl.load(scales + block, real, 0).to(tl.int32))
+    scale = scale * tl.load(scale_scales + block // SCALE_BLOCK, real, 0) + tl.load(offset)
+    pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
+    weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
+    tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)
 
 
 @triton.jit(do_not_specialize=["path_stride"])
 def _attend(
-    q, row_stride, cos, sin, weight, eps, keys, values, positions, lanes, paths, path_stride, out,
-    SCALE: tl.constexpr, HEADS: tl.constexpr, KEYS: tl.constexpr,
-    NORM: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
+    queries, keys, values, positions, lanes, paths, path_stride, out,
+    SCALE: tl.constexpr, KEYS: tl.constexpr,
+    HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
-    head, row = tl.program_id(0), tl.program_id(1)
-    own = tl.arange(0, PADDED)
-    source = q + row * row_stride + head * WIDTH
-    query = SCALE * _rotated(source, cos + row * WIDTH, sin + row * WIDTH, weight, eps, NORM, WIDTH, PADDED)
+    head, row, own = tl.program_id(0), tl.program_id(1), tl.arange(0, PADDED)
+    query = SCALE * _read(queries + (row * HEADS + head) * WIDTH, own, WIDTH)
     length = tl.load(positions + row) + 1
     path = paths + tl.load(lanes + row) * path_stride
     columns = head // (HEADS // KEY_HEADS) * WIDTH + own
@@ -88,20 +228,23 @@ def _attend(
     highest = tl.full([KEYS], -1e30, tl.float32)
     total = tl.zeros([KEYS], tl.float32)
     mixed = tl.zeros([KEYS, PADDED], tl.float32)
+    steps = tl.arange(0, KEYS)
+    nodes = tl.load(path + steps, steps < length, 0)
     start = 0
     while start < length:
-        steps = start + tl.arange(0, KEYS)
-        seen = steps < length
-        offsets = tl.load(path + steps, seen, 0).to(tl.int64)[:, None] * (KEY_HEADS * WIDTH) + columns[None, :]
+        seen = start + steps < length
+        offsets = nodes.to(tl.int64)[:, None] * (KEY_HEADS * WIDTH) + columns[None, :]
         real = seen[:, None] & (own < WIDTH)[None, :]
         key, value = tl.load(keys + offsets, real, 0), tl.load(values + offsets, real, 0)
+        start += KEYS
+        # Asked for a round early, so that the next keys need not wait for their addresses.
+        nodes = tl.load(path + start + steps, start + steps < length, 0)
         scores = tl.where(seen, tl.sum(key.to(tl.float32) * query[None, :], 1), -float("inf"))
         raised = tl.maximum(highest, scores)
         fade, weights = tl.exp(highest - raised), tl.exp(scores - raised)
         total = total * fade + weights
         mixed = mixed * fade[:, None] + weights[:, None] * value.to(tl.float32)
         highest = raised
-        start += KEYS
     share = tl.exp(highest - tl.max(highest))
     result = tl.sum(mixed * share[:, None], 0) / tl.sum(total * share)
     tl.store(out + (row * HEADS + head) * WIDTH + own, result, own < WIDTH)

@@ -1,97 +1,98 @@
-"""A decoder layer's matrix products. Both decoding and a small batch's update are bound by the number of kernels,
+"""The decoder's matrix products. Both decoding and a small batch's update are bound by the number of kernels,
 so the projections of one input are fused, adapters included, and differentiated by hand."""
 
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-
-class Products:
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        self.qkv = Fused([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
-        self.out = Fused([attention.o_proj], dtype)
-        self.gate_up = Fused([mlp.gate_proj, mlp.up_proj], dtype)
-        self.down = Fused([mlp.down_proj], dtype, gated=True)
-        self.all = (self.qkv, self.out, self.gate_up, self.down)
+# Up to here bitsandbytes multiplies by 4-bit weights as they are. Beyond, unpacking them first is faster.
+FEW_ROWS = 128
 
 
 class Fused:
-    """Several LoRA projections of one input in two products: [W; A] x, then a block-diagonal B.
+    """In each layer, several LoRA projections of one input as two products: [W; A] x, then a block-diagonal B.
 
     The base weights are moved into the stack and the model left with views of it, so nothing is held twice.
-    Four-bit weights cannot be stacked, and stay apart. A gated input is a gate and a value, to be joined by SwiGLU.
+    Four-bit weights cannot be stacked, and stay apart.
     """
 
-    def __init__(self, projections: list[Any], dtype: torch.dtype, gated: bool = False) -> None:
-        bases = [projection.base_layer for projection in projections]
-        self.gated, self.widths = gated, [base.out_features for base in bases]
-        self.rank, self.scale = projections[0].r["default"], projections[0].scaling["default"]
-        self.quantised = [base.weight for base in bases if hasattr(base.weight, "quant_state")]
-        ranks, stacked = self.rank * len(bases), 0 if self.quantised else sum(self.widths)
-        self.stack = torch.zeros(stacked + ranks, bases[0].in_features, dtype=dtype, device=bases[0].weight.device)
-        self.base, self.a = self.stack.split([stacked, ranks])
-        self.b = self.stack.new_zeros(sum(self.widths), ranks)
-        self.bias = None if bases[0].bias is None else torch.cat([base.bias.data for base in bases]).to(dtype)
-        if not self.quantised:
-            for base, rows in zip(bases, self.base.split(self.widths), strict=True):
-                base.weight.data = rows.copy_(base.weight.data)
-        # The trainable weights, and the copies of them that the products use.
-        self.weights = [getattr(own, side)["default"].weight for side in ("lora_A", "lora_B") for own in projections]
-        self.copies = self.by_weight(self.a, self.b)
+    def __init__(self, layers: list[list[Any]], dtype: torch.dtype) -> None:
+        first = layers[0]
+        self.widths = [projection.base_layer.out_features for projection in first]
+        self.rank, self.scale = first[0].r["default"], first[0].scaling["default"]
+        self.sizes = [sum(self.widths), self.rank * len(first)]
+        self.quantised = hasattr(first[0].base_layer.weight, "quant_state")
+        self.bases = [[projection.base_layer for projection in layer] for layer in layers]
+        self.stacks = [self._stack(bases, dtype) for bases in self.bases]
+        self.a = [stack[-self.sizes[1] :] for stack in self.stacks]
+        self._every_b = self.stacks[0].new_zeros(len(layers), *self.sizes)
+        self.b = self._every_b.unbind()
+        self.biases = [
+            None if bases[0].bias is None else torch.cat([base.bias.data for base in bases]).to(dtype)
+            for bases in self.bases
+        ]
+        # The trainable weights, by side and projection, each a list over the layers.
+        self.weights = [
+            [getattr(layer[n], side)["default"].weight for layer in layers]
+            for side in ("lora_A", "lora_B")
+            for n in range(len(first))
+        ]
+        self._copies_of_a = [a.narrow(0, n * self.rank, self.rank) for n in range(len(first)) for a in self.a]
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        return _Differentiable.apply(self, x, *self.weights) if torch.is_grad_enabled() else self.project(x)[0]
+    def refresh(self) -> None:
+        """Bring the products' copy of the adapter up to date."""
+        count = len(self.widths)
+        torch._foreach_copy_(self._copies_of_a, [weight for own in self.weights[:count] for weight in own])
+        for block, weights in zip(self._diagonal(self._every_b), self.weights[count:], strict=True):
+            block.copy_(torch.stack(weights).mul_(self.scale))
 
-    def project(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def project(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
         """The result, and the adapter's low-rank middle."""
-        if self.gated:
-            gate, value = x.chunk(2, dim=1)
-            x = F.silu(gate).mul_(value)
-        result, middle = F.linear(x, self.stack).split([len(self.base), len(self.a)], dim=1)
-        if self.quantised:
+        if not self.quantised:
+            result, middle = F.linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
+        elif len(x) > FEW_ROWS:
+            result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
+        else:
             from bitsandbytes import matmul_4bit
 
-            parts = [matmul_4bit(x, weight, weight.quant_state) for weight in self.quantised]
-            result = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-        result.addmm_(middle, self.b.T, alpha=self.scale)
-        return result if self.bias is None else result.add_(self.bias), middle
+            parts = [matmul_4bit(x, base.weight, base.weight.quant_state) for base in self.bases[index]]
+            result, middle = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), F.linear(x, self.a[index])
+        result.addmm_(middle, self.b[index].T)
+        bias = self.biases[index]
+        return result if bias is None else result.add_(bias), middle
 
-    def back_through_base(self, gradient: torch.Tensor, into: torch.Tensor) -> torch.Tensor:
+    def back(self, index: int, gradient: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
+        """The gradients of the input and of the middle."""
+        to_middle = gradient.mm(self.b[index])
+        return gradient.mm(self._base(index, ops)).addmm_(to_middle, self.a[index]), to_middle
+
+    def empty_gradients(self) -> tuple[Tensor, Tensor]:
+        """Of every layer's stacked A and block-diagonal B."""
+        return self._every_b.new_empty(len(self.a), *self.a[0].shape), torch.empty_like(self._every_b)
+
+    def by_weight(self, to_a: Tensor, to_b: Tensor) -> list[Tensor]:
+        """Those gradients in float32, in the order of `weights`."""
+        blocks = [(block, 1) for block in to_a.split(self.rank, 1)] + [(b, self.scale) for b in self._diagonal(to_b)]
+        return [own for block, scale in blocks for own in block.float().contiguous().mul_(scale).unbind()]
+
+    def _diagonal(self, every_b: Tensor) -> list[Tensor]:
+        return [rows.narrow(2, n * self.rank, self.rank) for n, rows in enumerate(every_b.split(self.widths, 1))]
+
+    def _base(self, index: int, ops: Any) -> Tensor:
+        stack = self.stacks[index]
         if not self.quantised:
-            return into.addmm_(gradient, self.base)
-        from bitsandbytes.functional import dequantize_4bit
+            return stack[: self.sizes[0]]
+        whole = stack.new_empty(self.sizes[0], stack.shape[1])
+        for base, rows in zip(self.bases[index], whole.split_with_sizes(self.widths), strict=True):
+            ops.dequantise(base.weight, rows)
+        return whole
 
-        for weight, part in zip(self.quantised, gradient.split(self.widths, dim=1), strict=True):
-            into.addmm_(part, dequantize_4bit(weight.data, weight.quant_state).to(part.dtype))
-        return into
-
-    def by_weight(self, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
-        """Views of a stacked A and a block-diagonal B, in the order of `weights`."""
-        blocks = [rows.narrow(1, index * self.rank, self.rank) for index, rows in enumerate(b.split(self.widths))]
-        return [*a.split(self.rank), *blocks]
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, fused: Fused, x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
-        result, middle = fused.project(x)
-        ctx.fused = fused
-        # The middle is a view of the whole product, which it would keep alive.
-        ctx.save_for_backward(x, middle * fused.scale)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        fused, (x, middle) = ctx.fused, ctx.saved_tensors
-        if fused.gated:
-            gate, value = x.chunk(2, dim=1)
-            opened = F.silu(gate)
-            x = opened * value
-        to_middle = (gradient @ fused.b).mul_(fused.scale)
-        to_weights = fused.by_weight((to_middle.T @ x).float(), (gradient.T @ middle).float())
-        to_x = fused.back_through_base(gradient, to_middle @ fused.a) if ctx.needs_input_grad[1] else None
-        if fused.gated and to_x is not None:
-            to_x = torch.cat([torch.ops.aten.silu_backward(to_x * value, gate), opened.mul_(to_x)], dim=1)
-        return None, to_x, *to_weights
+    def _stack(self, bases: list[Any], dtype: torch.dtype) -> Tensor:
+        rows = self.sizes[1] if self.quantised else sum(self.sizes)
+        stack = torch.zeros(rows, bases[0].in_features, dtype=dtype, device=bases[0].weight.device)
+        if not self.quantised:
+            for base, own in zip(bases, stack[: self.sizes[0]].split(self.widths), strict=True):
+                base.weight.data = own.copy_(base.weight.data)
+        return stack

@@ -13,9 +13,9 @@ WIDEST_WAVE = 256
 
 
 class FastSampler:
-    def __init__(self, decoder: Decoder, cache_tokens: int, graphs: bool) -> None:
+    def __init__(self, decoder: Decoder, cache_tokens: int) -> None:
         self.decoder, self.cache_tokens = decoder, cache_tokens
-        self.cache = Cache(decoder, graphs)
+        self.cache = Cache(decoder)
         self.tree = Tree()
 
     def forget(self, free_memory: bool = False) -> None:

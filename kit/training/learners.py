@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from kit.episodes import Episode, Mask
 from kit.fast.decoder import Decoder
 from kit.fast.tree import Tree
+from kit.fast.update import hidden_states
 from kit.planning import LOGIT_ROWS
 from kit.sampling.distribution import FORBIDDEN, constrain, tempered, to_device
 from kit.vision import Vision, model_inputs
@@ -187,7 +188,7 @@ class FastLearner(Learner):
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
         tree = Tree()
         segments = [tree.extend([], sequence.ids[:-1]) for sequence in pack]
-        return self.decoder.learn(tree, segments, self.checkpointing), [segment.path for segment in segments]
+        return hidden_states(self.decoder, tree, segments, self.checkpointing), [segment.path for segment in segments]
 
     def head(self, states: torch.Tensor) -> torch.Tensor:
         return self.decoder.head(states)

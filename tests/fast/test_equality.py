@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kit
-from kit.fast import cache, tree
+from kit.fast import attention, cache
 from kit.fast.decoder import Decoder
 from kit.policy import Policy
 from kit.sampling.reference import ReferenceSampler
@@ -58,7 +58,7 @@ def test_log_probabilities_and_gradients_equal_the_references(model_of, family, 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, checkpointing):
     roomy = tokens(play(tiny_policy(tiny)))
-    monkeypatch.setitem(tree.BLOCK_KEYS, "cpu", 8)
+    monkeypatch.setitem(attention.MASKED_KEYS, "cpu", 8)
     monkeypatch.setitem(cache.PREFILL_TOKENS, "cpu", 7)
     monkeypatch.setattr(learners, "LOGIT_ROWS", 5)
     policy = tiny_policy(tiny, pack_tokens=70, cache_tokens=90, gradient_checkpointing=checkpointing)
@@ -107,9 +107,9 @@ def test_a_padded_batch_samples_as_single_prompts_do(model_of, family, fast_path
 
 def test_a_shared_prefix_is_computed_once_and_kept_between_turns(tiny, monkeypatch):
     policy, counts = tiny_policy(tiny), []
-    original = Decoder._layer
+    original = Decoder.layer
     monkeypatch.setattr(
-        Decoder, "_layer", lambda *args: counts.append(len(args[-1]) * (args[1] == 0)) or original(*args)
+        Decoder, "layer", lambda *args: counts.append(len(args[-2]) * (args[1] == 0)) or original(*args)
     )
     episodes = play(policy, rows=[row for row, own in enumerate(echo_task().train) if own["turns"] == 2][:2])
     sequences = [episode.turns[-1].context + episode.turns[-1].tokens for episode in episodes]
@@ -137,7 +137,10 @@ def test_a_sliding_window_takes_the_reference_path(tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("dtype", "four_bit"), [("bfloat16", False), ("bfloat16", True), ("float16", True)])
-def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, family, dtype, four_bit):
+def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family, dtype, four_bit):
+    # Float16 stands for a T4, which has no FlashAttention.
+    monkeypatch.setattr(torch.backends.cuda, "flash_sdp_enabled", lambda: dtype != "float16")
+    monkeypatch.setattr(attention, "RAGGED_KEYS", 500)
     sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
     policy = tiny_policy(tiny_model(tmp_path, family, **sizes), kit.detect(), dtype=dtype, load_in_4bit=four_bit)
     assert policy.path == "fast, with CUDA graphs"

@@ -1,0 +1,153 @@
+"""Attention of some segments' new nodes to their ancestors, in blocks of neighbouring sequences, and its derivative.
+
+Queries are [new nodes, heads, width]. A store of keys and values is [2, all nodes, key heads, width].
+"""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kit.fast.tree import Segment
+from kit.sampling.distribution import to_device
+
+# A masked block's cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
+MASKED_KEYS = {"cpu": 256, "cuda": 2048}
+# A ragged block holds a copy of each sequence's keys and values.
+RAGGED_KEYS = 8192
+# All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_CAUSAL_FROM_THE_END = 2
+
+
+class TreeAttention:
+    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device, ragged: bool) -> None:
+        segments = [segment for segment in segments if segment.new]
+        groups = _by_length(segments) if ragged else _by_shared_keys(segments, MASKED_KEYS[device.type])
+        kind: Callable[..., Any] = _Ragged if ragged else _Masked
+        self._sizes = [sum(segment.new for segment in group) for group in groups]
+        self._blocks = [kind(group, dtype, device) for group in groups]
+
+    def __call__(self, queries: Tensor, store: Tensor) -> tuple[Tensor, list[Any]]:
+        """The result, and what `back` needs to know of each block."""
+        pieces = zip(self._blocks, queries.split_with_sizes(self._sizes), strict=True)
+        results, notes = zip(*(block.attend(q, store.index_select(1, block.nodes)) for block, q in pieces), strict=True)
+        return _joined(list(results)).flatten(1), list(notes)
+
+    def back(
+        self, gradient: Tensor, queries: Tensor, store: Tensor, result: Tensor, notes: list[Any]
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the queries and of the store. A shared key's is a long sum, and so in float32."""
+        to_queries, to_store = [], torch.zeros_like(store, dtype=torch.float32)
+        pieces = (tensor.view(queries.shape).split_with_sizes(self._sizes) for tensor in (gradient, queries, result))
+        for block, note, to_out, q, out in zip(self._blocks, notes, *pieces, strict=True):
+            to_q, to_pairs = block.back(to_out, q, store.index_select(1, block.nodes), out, note)
+            to_queries.append(to_q)
+            to_store.index_add_(1, block.nodes, to_pairs.float())
+        return _joined(to_queries), to_store
+
+
+class _Masked:
+    """Each key once, under a dense mask. It runs anywhere."""
+
+    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device) -> None:
+        nodes = np.unique(np.concatenate([segment.path for segment in segments]))
+        # A ragged width would make the attention kernel copy the mask in every layer.
+        width = len(nodes) + -len(nodes) % 16
+        depths = np.full((len(segments), width), np.iinfo(np.int32).max, dtype=np.int32)
+        for row, segment in zip(depths, segments, strict=True):
+            row[np.searchsorted(nodes, segment.path)] = np.arange(len(segment.path))
+        owners = np.repeat(np.arange(len(segments)), [segment.new for segment in segments])
+        positions = np.concatenate([np.arange(len(path) - new, len(path)) for path, new in segments])
+        hidden = to_device(depths, device)[to_device(owners, device)] > to_device(positions, device)[:, None]
+        self.bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
+        self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
+
+    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
+        # Key heads stand as the batch, so the query heads that share one can see it without a copy.
+        query = queries.unflatten(1, (pairs.shape[2], -1)).permute(1, 2, 0, 3)
+        key, value = pairs.transpose(1, 2)[:, :, None].expand(-1, -1, query.shape[1], -1, -1)
+        with sdpa_kernel(_KERNELS):
+            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=self.bias)
+        return attended.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), None
+
+    @torch.enable_grad()
+    def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: None) -> tuple[Tensor, ...]:
+        inputs = queries.detach().requires_grad_(), pairs.requires_grad_()
+        return torch.autograd.grad(self.attend(*inputs)[0], inputs, gradient)
+
+
+class _Ragged:
+    """A segment's new nodes end its path, so over a copy of that path's keys its attention is simply causal.
+
+    Only torch's CUDA operators take such sequences: FlashAttention, or on a T4 the memory-efficient one.
+    """
+
+    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device) -> None:
+        lengths = [segment.new for segment in segments], [len(segment.path) for segment in segments]
+        starts = to_device(np.array([[0, *accumulate(own)] for own in lengths], dtype=np.int32), device)
+        self.nodes = to_device(np.concatenate([segment.path for segment in segments]), device)
+        self.layout = (*starts, *map(max, lengths))
+        self.flash = dtype.itemsize == 2 and torch.backends.cuda.flash_sdp_enabled()
+        self.flash &= torch.cuda.get_device_capability(device)[0] >= 8
+
+    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if self.flash:
+            result, *note = torch.ops.aten._flash_attention_forward(queries, *pairs, *self.layout, 0.0, True, False)
+            return result, note[:3]
+        result, *note = torch.ops.aten._efficient_attention_forward(
+            queries[None], *_for_each_head(pairs, queries), None, *self.layout, 0.0, _CAUSAL_FROM_THE_END, True
+        )
+        return result[0], note[:3]
+
+    def back(
+        self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        sums, *seeds = note
+        if self.flash:
+            to_queries, *to_pairs = torch.ops.aten._flash_attention_backward(
+                gradient, queries, *pairs, result, sums, *self.layout, 0.0, True, *seeds
+            )
+            return to_queries, torch.stack(to_pairs)
+        to_queries, *to_pairs, _ = torch.ops.aten._efficient_attention_backward(
+            *(gradient[None], queries[None], *_for_each_head(pairs, queries), None, result[None], *self.layout),
+            *(sums, 0.0, *seeds, _CAUSAL_FROM_THE_END, False),
+        )
+        return to_queries[0], torch.cat([own.unflatten(2, (pairs.shape[2], -1)).sum(3) for own in to_pairs])
+
+
+def _for_each_head(pairs: Tensor, queries: Tensor) -> Tensor:
+    return pairs.repeat_interleave(queries.shape[1] // pairs.shape[2], dim=2)[:, None]
+
+
+def _joined(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+
+
+def _by_length(segments: list[Segment]) -> list[list[Segment]]:
+    groups: list[list[Segment]] = []
+    keys = 0
+    for segment in segments:
+        keys += len(segment.path)
+        if not groups or keys > RAGGED_KEYS:
+            groups.append([])
+            keys = len(segment.path)
+        groups[-1].append(segment)
+    return groups
+
+
+def _by_shared_keys(segments: list[Segment], most: int) -> list[list[Segment]]:
+    groups: list[list[Segment]] = []
+    keys: set[int] = set()
+    for segment in segments:
+        keys.update(segment.path)
+        if not groups or len(keys) > max(most, 1.25 * len(segment.path)):
+            groups.append([])
+            keys = set(segment.path)
+        groups[-1].append(segment)
+    return groups
