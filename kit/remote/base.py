@@ -28,6 +28,7 @@ class Options:
     timeout: float = 60.0
     patience: float = 60.0
     reset: Mapping[str, Any] | Sequence[Mapping[str, Any]] = field(default_factory=dict)
+    curriculum: bool = False
     rows: int = 1264
     instructions: str | None = None
     success: str | float | None = None
@@ -41,7 +42,8 @@ class Options:
         own = [option.name for option in fields(cls) if option.name != "of_the_task"]
         check_names(given, [*own, *OF_THE_TASK], "kit.connect")
         given = {name: value for name, value in given.items() if value is not None}
-        types = {"connections": int, "rows": int, "timeout": float, "patience": float, "replay": bool, "stateful": bool}
+        types = {"connections": int, "rows": int, "timeout": float, "patience": float}
+        types |= dict.fromkeys(("replay", "stateful", "curriculum"), bool)
         check_options({name: given.get(name) for name in types}, types, "kit.connect")
         passed_on = {name: given.pop(name) for name in OF_THE_TASK if name in given}
         options = cls(**given, of_the_task=passed_on)

@@ -9,6 +9,7 @@ from typing import Any
 import jsonschema
 
 from kit.actions import parse_json, visible_text
+from kit.data import STAGE
 from kit.episodes import Observation, Row, Step
 from kit.errors import KitError, say
 from kit.remote import schemas, survey
@@ -46,8 +47,9 @@ class ServerEnv:
         self._total = 0.0
 
     def reset(self, row: Row) -> Observation:
+        unsent = {STAGE: self.rules.options.curriculum, "seed": not self.rules.seeded}
         try:
-            answer = self.session.reset(row if self.rules.seeded else survey.without_seed(row))
+            answer = self.session.reset({name: value for name, value in row.items() if not unsent.get(name)})
         except Refused as refusal:
             raise KitError(f"The server refuses to reset with {row} ({refusal}). Mend reset=.") from None
         self.actions, self.observation, self._total = [], answer.shown, 0.0
@@ -96,12 +98,11 @@ class ServerEnv:
 def foreign_task(http: Http, options: Options, known_task: str | None) -> RemoteTask:
     """`known_task` names the task whose own options these are, and whose actions the server must take."""
     url, resets = http.address.url, options.resets
-    rows = [{"seed": number, **resets[number % len(resets)]} for number in range(options.rows)]
+    tried = [{"seed": number, **resets[0]} for number in range(survey.ROWS_TRIED)]
     sockets = survey.count_sockets(http, options.connections or CONNECTIONS)
     published = survey.read_published(http, bool(sockets))
     server = Server(http, partial(_link, bool(sockets), published.wrapped, False), sockets or 1, replays=False)
-    seeded = survey.takes_seed(server, rows[0])
-    tried = [{"seed": number, **resets[0]} for number in range(survey.ROWS_TRIED)]
+    seeded = survey.takes_seed(server, tried[0])
     tried = tried if seeded else [survey.without_seed(row) for row in tried]
 
     tools = survey.list_tools(server, tried[0], published.action)
@@ -135,12 +136,19 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
     if isinstance(max_turns, int) and isinstance(reply, int):
         estimates["episode_tokens"] = max(reply, min(4096, max_turns * reply + (max_turns - 1) * seen))
     return RemoteTask(
-        rows,
+        _rows(options),
         server,
         partial(ServerEnv, server, Rules(instructions, schema, bool(tools), seeded, options)),
         [instructions, options.success, options.reward, options.invalid_reward],
         **estimates | options.of_the_task | {"grammar": grammar, "max_turns": max_turns},
     )
+
+
+def _rows(options: Options) -> list[Row]:
+    resets, seeds = options.resets, range(options.rows)
+    if not options.curriculum:
+        return [{"seed": seed, **resets[seed % len(resets)]} for seed in seeds]
+    return [{"seed": seed, STAGE: (stage := seed * len(resets) // len(seeds)), **resets[stage]} for seed in seeds]
 
 
 def _link(sockets: bool, wrapped: bool, has_state: bool, server: Server) -> Link:

@@ -28,6 +28,7 @@ def connect(url: str, task: Task | None = None, **options: Any) -> Task:
 
     For a server other than `python -m kit serve`:
     reset: what to send with each seed: a dict, or a list of dicts that the rows go through in turn.
+    curriculum: True takes the list of resets in order instead, each for an equal part of the run.
     rows: how many seeds there are, the held-out ones included.
     instructions: the system prompt. Left out, the server's description and its schema or tools.
     success: the field of the last answer that tells the true outcome, or the last reward that counts as one.

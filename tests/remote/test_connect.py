@@ -17,6 +17,7 @@ from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
 
 import kit
+from kit.data import STAGE
 from kit.episodes import Turn
 from kit.sampling.rollouts import Game, play_fixed
 from tests.remote.servers import (
@@ -200,6 +201,10 @@ def test_the_outcome_and_the_reward_can_be_read_other_ways(serve):
 def test_rows_go_through_the_resets(serve):
     task = kit.connect(serve(global_app).url, reset=[{"level": 1}, {"level": 2}], rows=4, test=0, dev=0)
     assert task.train == [{"seed": seed, "level": 1 + seed % 2} for seed in range(4)]
+    staged = kit.connect(serve(session_app).url, reset=[{}, {}], curriculum=True, rows=4, test=0, dev=0)
+    assert ([row[STAGE] for row in staged.train], staged.shuffle) == ([0, 0, 1, 1], False)
+    # This server refuses any field in a reset.
+    assert not play_fixed(staged, staged.train[3], lambda env, row: adding(1)).lost
 
 
 def test_a_home_made_server_with_ids_bare_actions_and_no_seeds(serve, capsys):

@@ -26,7 +26,10 @@ def original_server(level: str) -> dict[str, Any]:
         "reset": [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")],
         "instructions": INSTRUCTIONS,
         "grammar": SCHEMA,
+        "curriculum": True,
         "reward": "last",
+        # It ends an episode only for a full fix, whose reward falls with each step taken.
+        "success": "done",
         # Its logs hold timings, so no replay would match.
         "replay": False,
         "max_turns": 15,
