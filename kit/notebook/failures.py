@@ -1,0 +1,42 @@
+"""A notebook keeps its last exception, and with it every variable of every frame: the model, on the GPU."""
+
+import functools
+import gc
+import sys
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from kit.errors import KitError
+from kit.notebook import in_notebook
+
+P, T = ParamSpec("P"), TypeVar("T")
+
+
+def letting_go(function: Callable[P, T]) -> Callable[P, T]:
+    """In a notebook, a call that fails frees its memory for the next, and a stop or a refusal is shown briefly."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            _let_go(error)
+            raise
+
+    return call
+
+
+def _let_go(error: BaseException) -> None:
+    if not in_notebook():
+        return
+    link: BaseException | None = error
+    while link is not None:
+        traceback.clear_frames(link.__traceback__)
+        link = link.__context__
+    if isinstance(error, KitError | KeyboardInterrupt):
+        # Its cause, such as a reward that crashed, is still shown.
+        error.__traceback__ = None
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
