@@ -13,7 +13,6 @@ from kit.sandbox import Sandbox
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 REWARDS = {"accuracy": 1.0, "code_format": 0.1}
-PRELOAD = ("numpy", "sympy")
 
 _CALL = re.compile(rf"{OPEN}(?:(?!{OPEN}).)*?{CLOSE}", re.S)
 _FENCED = re.compile(r"\s*```(?:py|python3?)?[ \t]*\n(.*?)```\s*", re.S)
@@ -22,12 +21,10 @@ _FENCED = re.compile(r"\s*```(?:py|python3?)?[ \t]*\n(.*?)```\s*", re.S)
 class MathWithPython:
     """`step` takes a piece of the reply: one that ends in a call, or the last. `max_calls=0` switches the tool off."""
 
-    def __init__(
-        self, system: str, template: str, rewards: dict[str, float], max_calls: int, seconds: float, output_chars: int
-    ) -> None:
+    def __init__(self, system: str, template: str, rewards: dict[str, float], max_calls: int, **limits: Any) -> None:
         self.system, self.template, self.rewards, self.max_calls = system, template, rewards, max_calls
-        self.seconds, self.output_chars = seconds, output_chars
-        self.box = Sandbox(seconds=seconds, output_chars=output_chars, preload=PRELOAD)
+        self.limits = limits
+        self.box = Sandbox(**limits)
 
     def reset(self, row: dict[str, Any]) -> list[dict[str, Any]]:
         self.close()
@@ -71,8 +68,7 @@ class MathWithPython:
         self.box.close()
 
     def _run(self, code: str) -> tuple[str, bool]:
-        alone = self.max_calls == 1
-        result = _run_alone(code, self.seconds, self.output_chars) if alone else self.box.run(code)
+        result = _run_alone(code, **self.limits) if self.max_calls == 1 else self.box.run(code)
         return result.output.strip(), result.ok
 
     def _graded(self) -> Step:
@@ -100,7 +96,7 @@ def right_answer(row: dict[str, Any]) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _run_alone(code: str, seconds: float, output_chars: int) -> Any:
+def _run_alone(code: str, **limits: Any) -> Any:
     """An episode's only call leaves nothing to keep, so a group's equal calls are run once."""
-    with Sandbox(seconds=seconds, output_chars=output_chars, preload=PRELOAD) as box:
+    with Sandbox(**limits) as box:
         return box.run(code)

@@ -36,8 +36,8 @@ SHORT_INSTRUCTIONS = "Solve the problem."
 OPERATORS = ("+", "-", "*", "//")
 BOXED_NUMBER = r"\\boxed\{-?[0-9]{1,12}\}"
 EASY_SETTINGS = {
-    "steps": 60,
-    "group_size": 16,
+    "steps": 40,
+    "group_size": 8,
     "prompts_per_step": 8,
     "choice_entropy": 0.1,
     "config": {"learning_rate": 4e-4, "adam_beta1": 0.7},
@@ -120,16 +120,17 @@ def math_python(
         instructions = SHORT_INSTRUCTIONS if easy else INSTRUCTIONS if tool else INSTRUCTIONS_WITHOUT_TOOL
     system = _with_examples(instructions, examples)
     calls = (max_calls or (1 if easy else 50)) if tool else 0
+    limits = {"seconds": seconds, "output_chars": output_chars, "preload": () if easy else ("numpy", "sympy")}
     lengths = sorted(len(str(row["prompt"])) for row in train)
     return Task(
         train,
-        env=partial(MathWithPython, system, template, rewards or REWARDS, calls, seconds, output_chars),
+        env=partial(MathWithPython, system, template, rewards or REWARDS, calls, **limits),
         dev=dev,
         test=test,
         name=f"math-python ({level or Path(str(dataset)).stem}{'' if tool else ', no tool'})",
         grammar=_easy_grammar if easy else None,
         stop=[CLOSE] if tool else [],
-        concurrency=EPISODES_AT_ONCE if calls > 1 else None,
+        concurrency=EPISODES_AT_ONCE if tool and not easy else None,
         model=MODEL,
         # One more call is answered with a refusal, and then comes the answer.
         max_turns=calls + 2 if tool else 1,
