@@ -7,8 +7,8 @@ from fractions import Fraction
 import pytest
 
 import kit
+from kit import Sandbox
 from kit.sampling.rollouts import play_fixed
-from kit.sandbox import Sandbox
 from kit.tasks import math_python
 from kit.tasks.maths import data
 from kit.tasks.maths.problems import HARD, LEVELS, MEDIUM, generate
