@@ -6,9 +6,11 @@ from kit.data import load_rows
 from kit.episodes import Step
 from kit.errors import EnvUnavailable, KitError
 from kit.hardware import Hardware, detect
+from kit.offline.training import train_from_logs
 from kit.planning import Plan, plan
 from kit.play import play
 from kit.preflight.checks import check
+from kit.remote.task import connect
 from kit.runs.run import Run
 from kit.sandbox import Sandbox
 from kit.task import Task
@@ -30,6 +32,7 @@ __all__ = [
     "Task",
     "__version__",
     "check",
+    "connect",
     "detect",
     "load_rows",
     "parse_action",
@@ -38,4 +41,5 @@ __all__ = [
     "rewards",
     "tasks",
     "train",
+    "train_from_logs",
 ]

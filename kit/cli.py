@@ -14,13 +14,23 @@ from kit.version import __version__
 
 COMMAND_MODULES = (
     "kit.commands.training",
+    "kit.offline.command",
     "kit.commands.runs",
     "kit.commands.looking",
+    "kit.remote.serve",
+    "kit.tasks.screen.server",
+    "kit.notebook.commands",
 )
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest:
+        if not hasattr(args, "set") or any(word.startswith("-") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        # NAME=VALUE needs no --set.
+        args.set += rest
     try:
         # Libraries and users' rewards print too, and must not spoil the result.
         with contextlib.redirect_stdout(sys.stderr):

@@ -5,13 +5,15 @@ import importlib
 import importlib.util
 import inspect
 import json
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ParamSpec
 
 from kit.errors import KitError
+from kit.remote.address import Address
 from kit.task import Task
 
 P = ParamSpec("P")
@@ -26,32 +28,73 @@ def repeatable(builder: Callable[P, Task]) -> Callable[P, Task]:
         arguments = inspect.signature(builder).bind(*args, **kwargs).arguments
         # A builder that settles its arguments and calls itself has noted the settled ones.
         with suppress(TypeError):
-            written = json.loads(json.dumps(arguments, default=lambda path: str(Path(path).resolve())))
-            task.source = task.source or {"task": builder.__name__.replace("_", "-"), "arguments": written}
+            task.source = task.source or {"task": builder.__name__.replace("_", "-"), "arguments": _storable(arguments)}
         return task
 
     return build
 
 
-def find_task(name: str, arguments: dict[str, Any] | None = None) -> Task:
-    """Build a built-in task such as `ad-review`, or `file.py:name`: a Task, or a function that returns one."""
-    arguments = arguments or {}
+def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str | None = None) -> Task:
+    """Build a built-in task such as `ad-review`, or `file.py:name`: a Task, or a function that returns one.
+
+    With `env_url` it is played on that server, and the task `remote` is whatever that server offers.
+    """
+    from kit.remote.task import connect
+
+    arguments = dict(arguments or {})
+    if name == "remote":
+        if not env_url:
+            raise KitError("The task remote needs a server. Give its address with --env-url, or set ENV_URL.")
+        return connect(env_url, **arguments)
+    builder, source = _builder(name)
+    if isinstance(builder, Task):
+        if arguments:
+            raise KitError(
+                f"{name} is a finished task, and takes no {', '.join(arguments)}. Name a function that does."
+            )
+        task = builder
+    else:
+        # A task that speaks a protocol of its own takes the address itself.
+        if env_url and "env_url" in inspect.signature(builder).parameters:
+            arguments, env_url = {"env_url": env_url} | arguments, None
+        task = _call(builder, name, arguments)
+    if not isinstance(task, Task):
+        raise KitError(f"{name} returned a {type(task).__name__}. Return a kit.Task.")
+    if source:
+        task.source = {"task": source, "arguments": _storable(arguments)}
+    return connect(env_url, task) if env_url else task
+
+
+def _builder(name: str) -> tuple[Any, str | None]:
+    """What the name stands for and, if that is in a file, its whole name."""
     file, _, attribute = name.rpartition(":")
     if not file:
         tasks = importlib.import_module("kit.tasks")
         if name.replace("-", "_") not in tasks.__all__:
             known = ", ".join(task.replace("_", "-") for task in tasks.__all__)
             raise KitError(f'There is no task "{name}". Choose {known}, or name your own as file.py:name.')
-        return _call(getattr(tasks, name.replace("-", "_")), name, arguments)
+        return getattr(tasks, name.replace("-", "_")), None
     path = Path(file).resolve()
     found = getattr(_run_file(path), attribute, None)
-    if arguments and isinstance(found, Task):
-        raise KitError(f"{name} is a finished task, and takes no {', '.join(arguments)}. Name a function that does.")
-    task = _call(found, name, arguments) if callable(found) else found
-    if not isinstance(task, Task):
+    if not (isinstance(found, Task) or callable(found)):
         raise KitError(f'{file} has no task "{attribute}". Define it as a kit.Task, or a function that returns one.')
-    task.source = {"task": f"{path}:{attribute}", "arguments": arguments}
-    return task
+    return found, f"{path}:{attribute}"
+
+
+def _storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON values, with whole paths, and addresses without their credentials."""
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(bare, value))
+        return ",".join(Address.of(own).url for own in value.split(",")) if isinstance(value, str) and value else value
+
+    plain = json.loads(json.dumps(dict(arguments), default=lambda path: str(Path(path).resolve())))
+    return {name: bare(value) if name.endswith("_url") or _is_url(value) else value for name, value in plain.items()}
+
+
+def _is_url(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"https?://\S+", value) is not None
 
 
 def _call(builder: Callable[..., Task], name: str, arguments: dict[str, Any]) -> Task:

@@ -160,3 +160,46 @@ def test_on_a_gpu_through_unsloths_vision_loader(tmp_path, family, dtype, four_b
     assert policy.path == "fast, with CUDA graphs"
     assert not any("vis" in name or "connector" in name for name in policy.trainable)
     assert_learners_agree(policy, play(policy), 0.05 if dtype == "bfloat16" else 0.01)
+
+
+class Screens:
+    def reset(self, row):
+        self.n = row["n"]
+        return with_image("Click the button.", noise(self.n, (1280, 720)))
+
+    def step(self, reply):
+        return kit.Step(with_image("Go on.", noise(100 * self.n + len(reply) % 2, (1280, 720))), len(reply))
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_a_7b_qwen_vl_takes_steps_through_unsloth_in_4_bit_under_a_t4s_memory(tmp_path):
+    from benchmarks.runners import T4, stand_in_for_a_t4
+
+    text = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "num_attention_heads": 28}
+    text |= {"num_key_value_heads": 4, "vocab_size": 152064, "initializer_range": 0.01}
+    tower = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16, "initializer_range": 0.02}
+    with torch.device("cuda"):
+        model = tiny_vision_model(
+            tmp_path / "model", "qwen2_5_vl", tower | {"fullatt_block_indexes": [7, 15, 23, 31]}, **text
+        )
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    stand_in_for_a_t4()
+    task = kit.Task(
+        [{"n": n} for n in range(1, 9)],
+        env=Screens,
+        images=1,
+        max_turns=2,
+        max_new_tokens=32,
+        prompt_tokens=64,
+        test=0,
+        dev=0,
+    )
+    plan = kit.plan(model, T4, task)
+    run = kit.train(task, plan, output_dir=tmp_path / "run", steps=3, check=False)
+    print("RESULT", plan.estimated_gib, [(row["peak_gib"], row["seconds"], row["sampler_gap"]) for row in run.metrics])
+    assert (plan.load_in_4bit, plan.unsloth, plan.dtype) == (True, True, "float16")
+    assert json.loads((run.path / "run.json").read_text())["path"] == "fast, with CUDA graphs"
+    assert any(row["grad_norm"] and not row["skipped"] for row in run.metrics)
+    assert run.metrics[-1]["peak_gib"] < 14.5

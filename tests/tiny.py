@@ -51,7 +51,7 @@ def tiny_model(folder, family="llama", **changes):
     return str(Path(folder))
 
 
-def tiny_vision_model(folder, family="idefics3", **changes):
+def tiny_vision_model(folder, family="idefics3", tower=None, **changes):
     """As SmolVLM, with 16 tokens a picture; or as "qwen2_5_vl", whose processor needs torchvision."""
     import torch
     import transformers as hf
@@ -76,14 +76,19 @@ def tiny_vision_model(folder, family="idefics3", **changes):
     text = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     text |= {"num_key_value_heads": 2, "vocab_size": 328, "initializer_range": 0.1, "max_position_embeddings": 4096}
     text |= {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None, "pad_token_id": 0} | changes
-    tower = {"hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.1}
+    sizes, tower = tower or {}, {"hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.1}
     if qwen:
         processor = hf.Qwen2_5_VLProcessor(
             hf.Qwen2VLImageProcessorPil(), tokenizer, hf.Qwen2VLVideoProcessor(), template
         )
         quarter = text["hidden_size"] // text["num_attention_heads"] // 8
         rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [quarter, quarter, 2 * quarter]}
-        tower |= {"depth": 1, "num_heads": 2, "out_hidden_size": text["hidden_size"], "fullatt_block_indexes": [0]}
+        tower |= {
+            "depth": 1,
+            "num_heads": 2,
+            "out_hidden_size": text["hidden_size"],
+            "fullatt_block_indexes": [0],
+        } | sizes
         markers = dict(zip(("video_token_id", "vision_start_token_id", "vision_end_token_id"), others, strict=True))
         config = hf.Qwen2_5_VLConfig(
             text_config=text | {"rope_parameters": rope}, vision_config=tower, image_token_id=image, **markers
@@ -101,7 +106,7 @@ def tiny_vision_model(folder, family="idefics3", **changes):
             pad_token_id=0,
         )
     torch.manual_seed(0)
-    hf.AutoModelForImageTextToText.from_config(config).to(torch.bfloat16).save_pretrained(folder)
+    hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(Path(folder))
 

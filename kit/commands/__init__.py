@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,16 +27,20 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def add_task(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", help="ad-review, code-repair, math-python, memory, desktop, or file.py:name")
+def add_task(parser: argparse.ArgumentParser, required: bool = True, remote: bool = True) -> None:
+    names = "ad-review, code-repair, math-python, memory, desktop, remote, or file.py:name"
+    parser.add_argument("task", nargs=None if required else "?", help=names)
     parser.add_argument("--level", help="the task's level, such as easy, medium or hard")
     parser.add_argument(
         "--task-option", action="append", default=[], metavar="NAME=VALUE", help="an argument of the task's builder"
     )
+    if remote:
+        parser.add_argument("--env-url", metavar="URL", help="play the episodes on this server; by default $ENV_URL")
 
 
 def task_of(args: argparse.Namespace) -> Task:
-    return find_task(args.task, pairs(args.task_option) | ({"level": args.level} if args.level else {}))
+    url = (args.env_url or os.environ.get("ENV_URL")) if hasattr(args, "env_url") else None
+    return find_task(args.task, pairs(args.task_option) | ({"level": args.level} if args.level else {}), url)
 
 
 def pairs(texts: list[str]) -> dict[str, Any]:

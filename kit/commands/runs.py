@@ -20,6 +20,7 @@ def add_commands(command: AddCommand) -> None:
     evaluate.add_argument("--no-grammar", action="store_true", help="decode freely, as plain generate does")
     evaluate.add_argument("--task", metavar="FILE.py:NAME", help="the task, where the run cannot find it")
     export.add_argument("--merged", metavar="DIR", help="where to merge; by default the run's merged/")
+    export.add_argument("--episodes", metavar="FILE", help="write the logged episodes, for train-logs")
     export.add_argument("--gguf", metavar="FILE")
     export.add_argument("--quantization", default="q8_0", help="of the GGUF file")
     export.add_argument("--push", metavar="REPO")
@@ -40,7 +41,9 @@ def _eval(args: argparse.Namespace) -> Result:
 
 def _export(args: argparse.Namespace) -> Result:
     run, made = kit.Run.open(args.run), {}
-    if args.merged or not (args.gguf or args.push):
+    if args.episodes:
+        made["episodes"] = str(run.export_episodes(args.episodes))
+    if args.merged or not (args.episodes or args.gguf or args.push):
         made["merged"] = str(run.merge(args.merged))
     if args.gguf:
         made["gguf"] = str(run.gguf(args.gguf, quantization=args.quantization))

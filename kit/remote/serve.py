@@ -13,7 +13,7 @@ CAPACITY = 200
 
 def add_commands(command: AddCommand) -> None:
     serve = command(_serve, "Offer a task as an OpenEnv server, until interrupted.")
-    add_task(serve)
+    add_task(serve, remote=False)
     serve.add_argument("--port", type=int, default=8000, help="0 takes a free one; by default 8000")
     serve.add_argument("--host", default="127.0.0.1", help="by default, only this machine can connect")
     serve.add_argument("--capacity", type=int, help=f"episodes at once; by default the task's own limit, or {CAPACITY}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from kit.report.text import gain_sentence, result_rows
+from kit.report.text import gain_sentence, result_rows, settings_rows
 
 _USAGE = """```python
 from {library} import {loader}
@@ -66,7 +66,7 @@ def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[st
         "## Use",
         usage,
         "## Settings",
-        _table(("setting", "value"), _settings(info)),
+        _table(("setting", "value"), settings_rows(info)),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -94,17 +94,6 @@ def _after_4_bits(info: dict[str, Any], merge_record: dict[str, Any] | None) -> 
     if merge_record["kept_rounding"]:
         note += " The merged weights keep that rounding, because the adapter did not carry over to the original ones."
     return f"{note} The merged model is {merge_record['logprob_drift']:.3f} nats a token from the one that was scored."
-
-
-def _settings(info: dict[str, Any]) -> list[tuple[str, Any]]:
-    chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
-    numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
-    own = {name: value for name, value in info["settings"].items() if name not in ("config", "adapter") and value}
-    entries = (
-        {"base revision": info["revision"]} | own | {"steps": info["steps"], "adapter of step": info["adapter_step"]}
-    )
-    entries |= {name: info["plan"][name] for name in chosen} | numbers | info["versions"]
-    return [(name, value) for name, value in entries.items() if value is not None]
 
 
 def _table(head: tuple[str, str], rows: list[tuple[str, Any]]) -> str:
