@@ -1,6 +1,7 @@
 """A notebook that carries the kit inside it, so that it needs no repository and no second upload."""
 
 import base64
+import re
 import tokenize
 from pathlib import Path
 
@@ -44,10 +45,13 @@ def packed_notebook(task: str) -> files.Notebook:
 
 
 def _shipped(task: str) -> Path:
-    by_name = {path.stem.partition("_")[2].replace("_", "-"): path for path in files.shipped()}
-    for name, path in by_name.items():
-        if f"{name}-".startswith(f"{task.replace('_', '-')}-"):
-            return path
+    by_name = {}
+    for path in files.shipped():
+        # A notebook goes by the built-in task that it builds, or else by its file's name.
+        built = re.search(r"kit\.tasks\.(\w+)\(", path.read_text(encoding="utf-8"))
+        by_name[(built[1] if built else path.stem.partition("_")[2]).replace("_", "-")] = path
+    if path_of_task := by_name.get(task.replace("_", "-")):
+        return path_of_task
     raise KitError(f'There is no notebook for "{task}". Choose {", ".join(by_name)}, or name a task as file.py:name.')
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from kit import evaluation
 from kit.errors import KitError, say
 from kit.hardware import detect
+from kit.notebook.failures import letting_go
 from kit.options import check_names
 from kit.planning import plan, task_for
 from kit.runs.folder import EPISODES, METRICS, RunFolder
@@ -61,6 +62,12 @@ class Run:
         check_names([name], ("train", "base", "warm", "trained"), "episodes")
         return self._folder.read(EPISODES if name == "train" else f"evals/{name}.jsonl")
 
+    def export_episodes(self, file: str | Path) -> Path:
+        """Write the logged training episodes as a corpus for `kit.train_from_logs`."""
+        from kit.offline.logs import export_episodes
+
+        return export_episodes(self.path, file)
+
     def policy(self) -> "Policy":
         """The trained model, loaded. For the kit's own widgets: `Policy` is no public name."""
         policy = self._untrained(self.task)
@@ -103,6 +110,7 @@ class Run:
 
         return write_report(self, file)
 
+    @letting_go
     def evaluate(
         self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True
     ) -> dict[str, Any]:
