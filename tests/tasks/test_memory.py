@@ -1,13 +1,16 @@
 """The memory controller: its texts, gates, rewards, advantages and plots, and the proof that it learns."""
 
 import json
+import os
 from collections import Counter
 
 import pytest
 
 import kit
+from kit import evaluation
 from kit.runs.identity import task_identity
 from kit.sampling.rollouts import play_fixed
+from kit.shapes import CPU_MODEL
 from kit.tasks.reading.env import Gates, parse_reply, write_reply
 from kit.tasks.reading.plots import plot_reading, reading_figures
 from kit.training.advantages import advantages
@@ -265,3 +268,24 @@ def test_a_run_trains_plots_and_exports_in_the_scripts_fields(tiny, tmp_path):
     for line, episode in zip(lines, run.episodes("train"), strict=True):
         assert line["r_exit"] + line["r_format"] + line["r_outcome"] == episode["reward"]
         assert [turn.get("r_update") for turn in line["turns"]] == [t.get("turn_reward") for t in episode["turns"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_small_model_learns_to_read_live_and_from_the_log(tmp_path, seed):
+    model = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
+    run = kit.train(kit.tasks.memory(), model, output_dir=tmp_path / "run", seed=seed, log_episodes="all")
+    result = run.summary()["held_out"]
+    assert result["n"] == 200
+    assert result["gain_ci"][0] > 0
+    assert result["trained"] >= max(result["base"], result["constant"]) + 0.1
+    to_the_end = run.evaluate(task=kit.tasks.memory(exit_gate=False))["held_out"]
+    assert reading_figures(run)["share_read"] <= 0.6
+    assert result["trained"] >= to_the_end["trained"] - 0.03
+
+    recipe = {"num_epochs": 1, "batch_size": 128, "learning_rate": 4e-4, "lora_rank": 16, "seed": seed}
+    offline = kit.train_from_logs(run.export_episodes(tmp_path / "log.jsonl"), model, output_dir=tmp_path, **recipe)
+    assert offline["logprob_change"]["better"] > 0 > offline["logprob_change"]["worse"]
+    policy = run.policy()
+    policy.load_adapter(offline["checkpoint_path"])
+    assert evaluation.mean_of(evaluation.score(policy, run.task, run.task.test, "Test")) >= result["base"] + 0.1
