@@ -15,10 +15,11 @@ import yaml
 
 import kit
 from kit.sampling.rollouts import play_fixed
+from kit.sources import find_task
 from kit.tasks.screen import client, judge
 from kit.tasks.screen.folders import read_folder
 from kit.tasks.screen.server import DesktopServer
-from tests import tiny
+from tests.tiny import adapter_of
 
 SAYS_YES = {"check": "command", "run": "echo yes", "expect": "yes"}
 SAYS_NO = SAYS_YES | {"run": "echo no"}
@@ -156,6 +157,18 @@ def test_tasks_are_picked_by_id_or_name_and_a_miss_lists_the_ids(tmp_path, serve
     folder_of(tmp_path, d=tasks["a"] | {"id": "a"})
     with pytest.raises(kit.KitError, match=r"a\.yaml and .*d\.yaml both have"):
         kit.tasks.desktop(**given)
+
+
+def test_a_run_can_build_its_task_again_and_stores_no_credentials(tmp_path, serve, monkeypatch):
+    monkeypatch.chdir(folder_of(tmp_path, a={"evaluate": [LOOKS_RIGHT]}))
+    url = serve().url
+    secret = url.replace("//", "//me:sesame@")
+    task = kit.tasks.desktop(folder=".", env_url=secret, evaluate_url=[secret], judge=secret, judge_model="seer")
+    assert "sesame" not in json.dumps(task.source)
+    monkeypatch.chdir(tmp_path.parent)
+    again = find_task(task.source["task"], task.source["arguments"])
+    assert (again.train, again.env().machines[0].url) == (task.train, url)
+    assert kit.tasks.desktop(folder=tmp_path, env_url=url, judge=lambda png, description: True).source is None
 
 
 def test_what_cannot_be_set_up_or_judged_is_refused_before_training(tmp_path, serve):
@@ -390,7 +403,7 @@ def test_the_command_serves_the_desktop():
             process.terminate()
 
 
-def test_training_runs_over_http_and_an_outage_is_not_scored(tmp_path, serve):
+def test_training_runs_over_http_and_an_outage_is_not_scored(tmp_path, serve, tiny_vision):
     servers, steps = [serve(), serve()], []
     task = kit.tasks.desktop("easy", env_url=[server.url for server in servers], test_cases=4)
 
@@ -404,12 +417,12 @@ def test_training_runs_over_http_and_an_outage_is_not_scored(tmp_path, serve):
         assert step > 1 or all(len(server.requests) > 20 for server in servers)
 
     hooks = {"on_before_collect": on_before_collect, "on_step_complete": on_step_complete}
-    model = tiny.tiny_vision_model(tmp_path / "model")
     options = {"steps": 2, "group_size": 4, "prompts_per_step": 2, "check": False}
-    run = kit.train(task, model, output_dir=tmp_path / "run", hooks=hooks, **options)
+    run = kit.train(task, tiny_vision, output_dir=tmp_path / "run", hooks=hooks, **options)
     assert [metrics["lost"] for _, metrics in steps] == [0, 1]
+    assert {episode.reward for rollouts, _ in steps for episode in rollouts if not episode.lost} == {0, 1}
     rollouts, metrics = steps[1]
     scored = [episode for episode in rollouts if not episode.lost]
     assert len(scored) == 7 and metrics["reward"] == pytest.approx(sum(e.reward for e in scored) / 7)
-    assert any(weight.any() for name, weight in tiny.adapter_of(run).items() if "lora_B" in name)
+    assert any(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
     assert run.summary()["held_out"]["constant"] == 0.25

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from kit import KitError, Task
+from kit.remote.address import Address
 from kit.sources import repeatable
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
@@ -51,7 +53,7 @@ LAYOUTS_APART = 1_200_000
 def desktop(
     level: str | None = None,
     *,
-    folder: str | None = None,
+    folder: str | Path | None = None,
     task_ids: list[str] | str | None = None,
     test_ids: list[str] | str | None = None,
     env_url: list[str] | str | None = None,
@@ -108,7 +110,7 @@ def desktop(
     fixed = clicks if easy else {"always DONE": write_reply(*FINISH, form)} | (clicks if level else {})
     most_steps = max(row["max_steps"] for row in train + test)
     settings = EASY_SETTINGS | ({} if grammar else {"choice_entropy": 0}) if easy else SETTINGS
-    return Task(
+    task = Task(
         train,
         env=env,
         dev=dev,
@@ -117,16 +119,19 @@ def desktop(
         grammar=None if not grammar else list(clicks.values()) if easy else reply_pattern(form),
         images=1,
         model=T4_MODEL,
-        concurrency=len(pool.machines) if pool else None,
+        concurrency=pool.capacity if pool else None,
         max_turns=most_steps,
-        max_new_tokens=56 if easy else 160,
+        max_new_tokens=96 if easy else 160,
         prompt_tokens=len(prompt) // 3 + 64 + 20 * (most_steps - 1),
-        episode_tokens=56 if easy else 160,
+        episode_tokens=32 if easy else 160,
         baselines={name: partial(_say, reply) for name, reply in fixed.items()},
         settings=settings,
         small=small,
         harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or ""),
     )
+    if not callable(judge):
+        task.source = {"task": "desktop", "arguments": _stored(options) | {"level": None if small else level}}
+    return task
 
 
 def _check_options(level: str | None, given: dict[str, Any]) -> None:
@@ -152,10 +157,19 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
         raise KitError(f"evaluate_timeout must be a number of seconds above zero, not {given['evaluate_timeout']!r}.")
 
 
+def _stored(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments for the run folder: good from any working directory, and without credentials."""
+    urls = {name: [Address.of(url).url for url in _urls(given[name])] or None for name in ("env_url", "evaluate_url")}
+    folder = given["folder"] and str(Path(given["folder"]).expanduser().resolve())
+    return given | urls | {"folder": folder, "judge": given["judge"] and Address.of(given["judge"]).url}
+
+
+def _urls(given: list[str] | str | None) -> list[str]:
+    return given.split(",") if isinstance(given, str) else list(given or [])
+
+
 def _pool(env_url: list[str] | str | None, evaluate_url: list[str] | str | None, timeout: float) -> Pool | None:
-    machines, evaluators = (
-        urls.split(",") if isinstance(urls, str) else urls or [] for urls in (env_url, evaluate_url)
-    )
+    machines, evaluators = _urls(env_url), _urls(evaluate_url)
     if evaluators and len(evaluators) != len(machines):
         raise KitError("An evaluation server reads one machine. Give evaluate_url one address for each of env_url's.")
     arenas = [Arena(url, evaluators[n] if evaluators else None, timeout) for n, url in enumerate(machines)]
