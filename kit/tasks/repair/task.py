@@ -95,7 +95,8 @@ def code_repair(
         max_new_tokens=reply,
         max_context=context,
         prompt_tokens=opening,
-        episode_tokens=16 if easy else context - opening,
+        # The easy level's replies are three, and share all but their last tokens.
+        episode_tokens=8 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
         else {"change nothing": lambda env, row: write_call("run_tests")},
