@@ -79,7 +79,8 @@ def code_repair(
         )
     prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
     opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS - len(INSTRUCTIONS) // 3)
-    reply = 48 if easy else REPLY_TOKENS
+    # An easy reply fits even at a character a token.
+    reply = 112 if easy else REPLY_TOKENS
     context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or MAX_SEQ_LEN
     settings = _with_variables({})
     return Task(
