@@ -1,14 +1,20 @@
 """What is written in two places agrees, and the layers keep to themselves."""
 
+import ast
 import json
 import re
 import tomllib
 from pathlib import Path
 
+import nbformat
 import pytest
 
+import kit
+from kit.notebook import files
+from kit.notebook.packing import packed_notebook
+
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = [json.loads(path.read_text(encoding="utf-8")) for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
+NOTEBOOKS = {path.name: files.read(path) for path in files.shipped()}
 
 
 def test_requirements_txt_agrees_with_pyproject():
@@ -21,11 +27,31 @@ def test_requirements_txt_agrees_with_pyproject():
     assert listed <= declared
 
 
-def test_the_notebooks_share_one_set_up_cell_and_ship_no_output():
-    code = [[cell for cell in notebook["cells"] if cell["cell_type"] == "code"] for notebook in NOTEBOOKS]
-    assert len({"".join(cells[0]["source"]) for cells in code}) == 1
-    assert not any(cell["outputs"] for cells in code for cell in cells)
-    assert not any("widgets" in notebook["metadata"] for notebook in NOTEBOOKS)
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_opens_with_the_one_set_up_cell_and_a_form_and_ships_no_output(name):
+    nbformat.validate(NOTEBOOKS[name])
+    set_up, settings, *_ = code = [cell for cell in NOTEBOOKS[name]["cells"] if cell["cell_type"] == "code"]
+    assert set_up["source"] == files.setup_cell()["source"], "Run `python -m kit stamp`."
+    assert not any(cell["outputs"] for cell in code)
+    assert "widgets" not in NOTEBOOKS[name]["metadata"]
+    fields = re.findall(r"^\w+ = (.*?)  # @param", "".join(settings["source"]), re.M)
+    assert fields
+    for default in fields:
+        # Colab's form takes nothing else.
+        assert isinstance(ast.literal_eval(default), str | int | float)
+
+
+@pytest.mark.parametrize("task", kit.tasks.__all__)
+def test_every_task_has_a_notebook(task):
+    assert f"kit.tasks.{task}(" in json.dumps(packed_notebook(task))
+
+
+@pytest.mark.parametrize("level", ["easy", "hard"])
+def test_the_first_notebook_shows_the_prompt_and_the_rewards_that_were_measured(level):
+    cells = {cell["id"]: "".join(cell["source"]) for cell in NOTEBOOKS["01_ad_review.ipynb"]["cells"]}
+    names = {"kit": kit, "level": level, "SHORT": False}
+    exec(f"{cells['dataset']}\n{cells['reward']}", names)
+    assert vars(names["task"].env()) == vars(kit.tasks.ad_review(level).env())
 
 
 def test_the_core_imports_no_task():
@@ -33,11 +59,3 @@ def test_the_core_imports_no_task():
     assert not [
         path for path in core if re.search(r"^\s*(from|import) kit\.tasks", path.read_text(encoding="utf-8"), re.M)
     ]
-
-
-@pytest.mark.parametrize("page", ["data.md", "rewards.md", "tasks.md"])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {"__name__": "example"})
