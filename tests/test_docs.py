@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import io
 import re
 from contextlib import suppress
 from functools import reduce
@@ -46,6 +47,7 @@ def in_miniature(monkeypatch, request, tmp_path):
     monkeypatch.setattr(kit.Task, "__init__", short_task)
     monkeypatch.setattr(kit, "train", short_training)
     monkeypatch.setattr(kit, "train_from_logs", short_logs)
+    monkeypatch.setattr("sys.stdin", io.StringIO())
     monkeypatch.chdir(tmp_path)
     Path("questions.csv").write_text("question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(40)))
 

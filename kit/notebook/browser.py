@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 
@@ -11,10 +11,7 @@ from kit.notebook.widgets import Screen, row, sendable, show, visible
 from kit.report.comparisons import Comparison, before_and_after, within_groups
 from kit.report.markup import div, tag
 from kit.report.transcript import side_by_side
-from kit.runs.folder import RunFolder
-
-if TYPE_CHECKING:
-    from kit.runs.run import Run
+from kit.runs.run import Run
 
 ALL = "all"
 MOST_KINDS, LONGEST_KIND = 16, 32
@@ -25,18 +22,18 @@ ORDERS: dict[str, Callable[[Comparison], float]] = {
 }
 
 
-def browse(run: "Run") -> None:
-    browser = Browser(RunFolder(run.path))
+def browse(run: Run) -> None:
+    browser = Browser(run)
     words = "The episode browser needs a running notebook. run.report() writes episodes to a file."
     show(browser.screen.html.value, words, browser.widget)
 
 
 class Browser:
-    def __init__(self, folder: RunFolder) -> None:
-        sets = {"held out": before_and_after(folder), "training": within_groups(folder)}
+    def __init__(self, run: Run) -> None:
+        sets = {"held out": before_and_after(run), "training": within_groups(run)}
         self._sets = {name: comparisons for name, comparisons in sets.items() if comparisons}
         if not self._sets:
-            raise KitError(f"{folder.path} holds no episodes yet. Train into that folder first.")
+            raise KitError(f"{run.path} holds no episodes yet. Train into that folder first.")
         self.screen = Screen()
         self._changing = False
         self.source = self._menu("Episodes", self._change_source, self._sets)

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from kit.evaluation import Record
-from kit.runs.folder import EPISODES, RunFolder
+from kit.runs.run import Run
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
 
@@ -25,9 +25,9 @@ class Comparison:
         return next(iter(self.sides.values()))["row"]
 
 
-def before_and_after(folder: RunFolder) -> list[Comparison]:
+def before_and_after(run: Run) -> list[Comparison]:
     """The held-out rows, those whose outcome changed first. A run that has not finished has only their first half."""
-    base, trained = (folder.with_whole_paths(folder.read(f"evals/{name}.jsonl")) for name in ("base", "trained"))
+    base, trained = run.episodes("base"), run.episodes("trained")
     found = []
     for number, before in enumerate(base):
         sides = {"Before training": before} | ({"After training": trained[number]} if trained else {})
@@ -42,10 +42,10 @@ def before_and_after(folder: RunFolder) -> list[Comparison]:
     return sorted(found, key=lambda comparison: comparison.outcome not in (FIXED, BROKEN))
 
 
-def within_groups(folder: RunFolder) -> list[Comparison]:
+def within_groups(run: Run) -> list[Comparison]:
     """Each logged try beside the best of its group, in the order of the steps."""
-    found, records = [], folder.with_whole_paths(folder.read(EPISODES))
-    for (step, _), group in groupby(records, lambda record: (record["step"], record.get("group"))):
+    found = []
+    for (step, _), group in groupby(run.episodes(), lambda record: (record["step"], record.get("group"))):
         best, *others = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
         for other in others:
             sides = {"Best try": best, "Worst try" if other is others[-1] else "Another try": other}

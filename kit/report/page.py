@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from markupsafe import Markup
 
@@ -16,18 +16,15 @@ from kit.report.markup import div, folded, styled, tag
 from kit.report.text import gain_sentence, result_rows, settings_rows, title
 from kit.report.transcript import side_by_side
 from kit.runs.folder import RunFolder
+from kit.runs.run import Run
 from kit.training.symptoms import symptoms
-
-if TYPE_CHECKING:
-    from kit.runs.run import Run
 
 HELD_OUT_SHOWN, STEPS_SHOWN = 24, 12
 _PAGE = Markup("body { margin: 24px auto; padding: 0 16px; max-width: 1100px } details { margin: 3px 0 }")
 
 
-def write_report(run: "Run", file: str | Path | None = None) -> Path:
-    folder = RunFolder(run.path)
-    info, metrics = folder.info(), run.metrics
+def write_report(run: Run, file: str | Path | None = None) -> Path:
+    info, metrics = RunFolder(run.path).info(), run.metrics
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
@@ -44,8 +41,8 @@ def write_report(run: "Run", file: str | Path | None = None) -> Path:
         tag("h2", "Training"),
         chart_grid(panels(metrics, info.get("dev")).values(), last_step),
         (div("kit-warning", warning) for warning in symptoms(metrics).values()),
-        _held_out_episodes(before_and_after(folder)),
-        _training_episodes(within_groups(folder)),
+        _held_out_episodes(before_and_after(run)),
+        _training_episodes(within_groups(run)),
         tag("h2", "Settings"),
         tag(
             "table",

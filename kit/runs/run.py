@@ -58,9 +58,9 @@ class Run:
         return self._folder.read(METRICS)
 
     def episodes(self, name: str = "train") -> list[dict[str, Any]]:
-        """Those logged in training, or the held-out ones of "base", "warm" or "trained"."""
+        """Those logged in training, or the held-out ones of "base", "warm" or "trained". A picture is its path."""
         check_names([name], ("train", "base", "warm", "trained"), "episodes")
-        return self._folder.read(EPISODES if name == "train" else f"evals/{name}.jsonl")
+        return self._folder.with_whole_paths(self._folder.read(EPISODES if name == "train" else f"evals/{name}.jsonl"))
 
     def export_episodes(self, file: str | Path) -> Path:
         """Write the logged training episodes as a corpus for `kit.train_from_logs`."""
@@ -133,7 +133,9 @@ class Run:
         if not isinstance(samples, int) or samples < 0:
             raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
         base, warm = self.episodes("base"), self.episodes("warm")
-        if own and [record["row"] for record in base] != self._folder.as_stored(task.test):
+        if own and [record["row"] for record in base] != self._folder.with_whole_paths(
+            self._folder.as_stored(task.test)
+        ):
             raise KitError(
                 "This task's test rows are not the ones that the run held out, so it may have trained on them. "
                 "Give the task, and its data, as they were."

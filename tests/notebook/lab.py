@@ -1,9 +1,10 @@
-"""JupyterLab in headless Chromium."""
+"""Jupyter in headless Chromium."""
 
 import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
 # Otherwise cells that are out of sight are not in the page.
@@ -24,8 +26,6 @@ PATIENCE_MS = 300_000
 
 @contextmanager
 def chromium_page(**context):
-    from playwright.sync_api import sync_playwright
-
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not program:
         pytest.skip("needs Chromium on PATH")
@@ -34,12 +34,16 @@ def chromium_page(**context):
             viewport={"width": 1280, "height": 1100}, **context
         )
         page.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
         yield page
 
 
 @contextmanager
-def jupyter_lab(folder):
-    """Serves `folder` on a free port of this machine, and yields a function that gives a file's address."""
+def jupyter(folder, classic=None):
+    """Serves `folder` on a free port of this machine, and yields a function that gives a file's address.
+
+    classic: a Python with Notebook 6 and its own kit, to use in place of this one's JupyterLab.
+    """
     home, token = folder / ".jupyter", secrets.token_hex()
     for name, values in SETTINGS.items():
         path = home / f"settings/@jupyterlab/{name}.jupyterlab-settings"
@@ -47,17 +51,20 @@ def jupyter_lab(folder):
         path.write_text(json.dumps(values))
     places = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = os.environ | dict.fromkeys(places, str(home)) | {"JUPYTERLAB_SETTINGS_DIR": str(home / "settings")}
-    environment |= {"JUPYTER_TOKEN": token, "PYTHONPATH": str(ROOT)}
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
-    options += ["--LabApp.extension_manager=readonly", "--log-level=ERROR"]
-    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=folder, env=environment)
+    environment |= {"JUPYTER_TOKEN": token, "PYTHONPATH": "" if classic else str(ROOT)}
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--log-level=ERROR"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        options.append(f"--port={free.getsockname()[1]}")
+    lab = [sys.executable, "-m", "jupyterlab", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    program = [classic, "-m", "notebook"] if classic else lab
+    server = subprocess.Popen([*program, *options], cwd=folder, env=environment)
     try:
-        record = home / f"jpserver-{server.pid}.json"
+        record = home / f"{'nb' if classic else 'jp'}server-{server.pid}.json"
         while not (record.exists() and record.stat().st_size):
-            assert server.poll() is None, "JupyterLab did not start"
+            assert server.poll() is None, "Jupyter did not start"
             time.sleep(0.2)
         url = json.loads(record.read_text())["url"]
-        yield lambda name: f"{url}doc/tree/{name}?token={token}"
+        yield lambda name: f"{url}{'notebooks' if classic else 'doc/tree'}/{name}?token={token}"
     finally:
         server.terminate()
         server.wait()

@@ -6,15 +6,15 @@ import re
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from kit.notebook import files
 from tests.made_up import AWKWARD, made_up_run
 from tests.notebook.lab import (
-    PATIENCE_MS,
     ROOT,
     chromium_page,
     command,
-    jupyter_lab,
+    jupyter,
     open_notebook,
     output_of,
     wait_until_idle,
@@ -22,14 +22,6 @@ from tests.notebook.lab import (
 
 pytestmark = pytest.mark.slow
 STEPS = 80
-
-
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=PATIENCE_MS)
-    return expect
 
 
 def photograph(page, element, name):
@@ -63,9 +55,9 @@ def write_notebook(path, model):
     files.write(path, notebook)
 
 
-def test_run_all_interrupt_resume_and_look(tmp_path, tiny, expect):
+def test_run_all_interrupt_resume_and_look(tmp_path, tiny):
     write_notebook(tmp_path / "own.ipynb", tiny)
-    with jupyter_lab(tmp_path) as address, chromium_page() as page:
+    with jupyter(tmp_path) as address, chromium_page() as page:
         open_notebook(page, address("own.ipynb"))
         training, browser, box, game = (
             output_of(page, code) for code in ("run = kit.train(", "run.browse()", "run.chat()", "class GuessTheNumber")
@@ -141,7 +133,7 @@ def test_run_all_interrupt_resume_and_look(tmp_path, tiny, expect):
         photograph(page, training, "saved")
 
 
-def test_the_report_opens_alone(tmp_path, expect):
+def test_the_report_opens_alone(tmp_path):
     report = made_up_run(tmp_path / "run", steps=40).report(tmp_path / "report.html")
     with chromium_page() as page:
         requests = []

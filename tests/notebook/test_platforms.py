@@ -13,9 +13,11 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from playwright.sync_api import expect
 
 from kit.cli import main
 from kit.shapes import CPU_MODEL
+from tests.notebook.lab import chromium_page, jupyter
 
 pytestmark = pytest.mark.slow
 MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
@@ -95,3 +97,30 @@ def test_upload_and_run_all(platform, tmp_path, monkeypatch):
     assert (package.is_relative_to(tmp_path / "environment"), (merged / "config.json").exists()) == (True, True)
     stills = [output.get("data", {}).get("text/html", "") for output in cells["train"].outputs]
     assert any("Trained for 2 of 2 steps" in still and "image/svg+xml" in still for still in stills)
+    if platform == "colab":
+        assert_widgets_work_on_ipywidgets_7(python, notebook, tmp_path / "classic")
+
+
+def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
+    """Colab's page cannot be had, so the classic notebook's stands in for it."""
+    cells = [nbformat.v4.new_code_cell(cell.source) for cell in notebook.cells[:-1] if cell.cell_type == "code"]
+    folder.mkdir()
+    kernel = {"kernelspec": {"name": "platform", "display_name": "platform"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells[1:], metadata=kernel), folder / "again.ipynb")
+    with jupyter(folder, classic=python) as address, chromium_page() as page:
+        page.goto(address("again.ipynb"))
+        page.wait_for_function("() => window.Jupyter?.WidgetManager?._managers.length && Jupyter.notebook.kernel")
+        page.evaluate("() => Jupyter.notebook.execute_all_cells()")
+        expect(page.locator(".jupyter-widgets .kit-big").first).to_contain_text("of 2")
+        expect(page.locator(".output_html .kit-big")).to_have_text("Trained for 2 of 2 steps")
+        page.get_by_role("button", name="Next").click()
+        expect(page.get_by_text("2 of 4", exact=True)).to_be_visible()
+        page.get_by_label("Episodes").select_option(label="training")
+        page.get_by_label("Step").select_option(label="2")
+        expect(page.get_by_text("1 of 1", exact=True)).to_be_visible()
+        page.get_by_role("button", name="New episode").click()
+        page.get_by_role("button", name="query_regulations").click()
+        expect(page.locator(".output_area", has_text="New episode")).to_contain_text("Rules: ")
+        page.get_by_role("button", name="Take an example").click()
+        page.get_by_role("button", name="Ask").click()
+        expect(page.locator(".output_area", has_text="Take an example")).to_contain_text("After training")

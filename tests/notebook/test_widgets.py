@@ -101,7 +101,7 @@ def test_outside_a_notebook_there_is_a_bar_and_a_pointer_to_the_report(folder, c
 
 
 def test_the_browser_filters_orders_and_turns_pages(folder):
-    browser = Browser(folder)
+    browser = Browser(kit.Run.open(folder.path))
     assert "Test row 1: broken by training1 of 12" in text_of(browser)
     assert browser.previous.disabled
     browser.next.click()
@@ -126,7 +126,7 @@ def test_where_every_episode_was_logged_each_stands_beside_the_best_of_its_own_g
     task = doors_task()
     logged = [(group, wins) for group in (0, 1) for wins in (False, True, False)]
     folder.write(EPISODES, [{"step": 1, "group": g} | played(task, task.train[g], wins) for g, wins in logged])
-    browser = Browser(folder)
+    browser = Browser(kit.Run.open(folder.path))
     browser.source.value = "training"
     browser.place.value = 4
     assert "4 of 4Best try succeeds" in text_of(browser)
