@@ -4,6 +4,8 @@ import sys
 
 from tqdm import tqdm
 
+from kit.notebook import in_notebook
+
 
 class KitError(ValueError):
     """A refusal. The message names the cause and the remedy; the command line prints it without a traceback."""
@@ -14,5 +16,5 @@ class EnvUnavailable(Exception):
 
 
 def say(message: str) -> None:
-    """Tell the user something on standard error, above any progress bar."""
-    tqdm.write(message, file=sys.stderr)
+    """Tell the user something on standard error, above any progress bar. A notebook would show that in red."""
+    tqdm.write(message, file=sys.stdout if in_notebook() else sys.stderr)

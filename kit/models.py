@@ -100,8 +100,8 @@ def _processor(plan: Plan, revision: str | None) -> Any:
         images.do_image_splitting = plan.image_side > tile
     elif hasattr(images, "merge_size"):
         images.size["longest_edge"] = plan.image_side**2
-        if hasattr(images, "max_pixels"):
-            images.max_pixels = plan.image_side**2
+        if "max_pixels" in vars(images):
+            vars(images)["max_pixels"] = plan.image_side**2
     return processor
 
 
@@ -133,13 +133,15 @@ def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, opti
         **options,
         **{"quantization_config": _four_bits(plan)} if plan.image_side and plan.load_in_4bit else {},
     )
+    # Phi-3 stores some projections side by side.
+    fused = sorted({name.rpartition(".")[2] for name, _ in model.named_modules()} & {"qkv_proj", "gate_up_proj"})
     return loader.get_peft_model(
         model,
         r=plan.lora_rank,
         lora_alpha=SCALE * plan.lora_rank,
         use_gradient_checkpointing=checkpointing,
         random_state=seed,
-        **{"finetune_vision_layers": False} if plan.image_side else {"target_modules": PROJECTIONS},
+        **{"finetune_vision_layers": False} if plan.image_side else {"target_modules": PROJECTIONS + fused},
     )
 
 

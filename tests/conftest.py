@@ -5,7 +5,8 @@ import pytest
 
 from tests.tiny import tiny_model, tiny_vision_model
 
-os.environ.pop("HF_REPO", None)
+for name in ("HF_REPO", "ENV_URL"):
+    os.environ.pop(name, None)
 
 
 def pytest_runtest_setup(item):

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kit.fast import ops
 from kit.fast.ops import HeadNorms, Rotation
 
 KEYS_AT_ONCE, WARPS = 32, 2
@@ -73,6 +74,18 @@ def dequantise(weight: Any, into: Tensor) -> None:
         *(weight.data, state.code, state.absmax, scales.code, scales.absmax, state.offset, into, blocks),
         *(state.blocksize, scales.blocksize, _QUANTISED_BLOCKS),
     )
+
+
+def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
+    if (
+        torch.cuda.get_device_capability(x.device)[0] < 8
+        or x.dtype.itemsize > 2
+        or x.shape[1] % weights[0].quant_state.blocksize
+    ):
+        return ops.four_bit_product(x, weights)
+    from kit.fast.nf4 import product
+
+    return product(x, weights)
 
 
 def attend_to_cache(queries: Tensor, store: Tensor, positions: Tensor, lanes: Tensor, paths: Tensor) -> Tensor:
@@ -200,14 +213,19 @@ def _swiglu(both, stride, result, gradient, to_both, WIDTH: tl.constexpr, COLUMN
 
 
 @triton.jit
+def block_scales(blocks, scales, code, scale_scales, offset, SCALE_BLOCK: tl.constexpr):
+    scale = tl.load(code + tl.load(scales + blocks).to(tl.int32))
+    return scale * tl.load(scale_scales + blocks // SCALE_BLOCK) + tl.load(offset)
+
+
+@triton.jit
 def _dequantise(
     packed, code, scales, scale_code, scale_scales, offset, out, blocks,
     BLOCK: tl.constexpr, SCALE_BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
 ):  # fmt: skip
     block = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None]
     real = block < blocks
-    scale = tl.load(scale_code + tl.load(scales + block, real, 0).to(tl.int32))
-    scale = scale * tl.load(scale_scales + block // SCALE_BLOCK, real, 0) + tl.load(offset)
+    scale = block_scales(tl.minimum(block, blocks - 1), scales, scale_code, scale_scales, offset, SCALE_BLOCK)
     pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
     weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
     tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)

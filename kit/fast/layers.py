@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Up to here bitsandbytes multiplies by 4-bit weights as they are. Beyond, unpacking them first is faster.
+# Up to here 4-bit weights are multiplied as they are. Beyond, unpacking them first is faster.
 FEW_ROWS = 128
 
 
@@ -55,10 +55,8 @@ class Fused:
         elif len(x) > FEW_ROWS:
             result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
         else:
-            from bitsandbytes import matmul_4bit
-
-            parts = [matmul_4bit(x, base.weight, base.weight.quant_state) for base in self.bases[index]]
-            result, middle = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), F.linear(x, self.a[index])
+            result = ops.four_bit_product(x, [base.weight for base in self.bases[index]])
+            middle = F.linear(x, self.a[index])
         result.addmm_(middle, self.b[index].T)
         bias = self.biases[index]
         return result if bias is None else result.add_(bias), middle

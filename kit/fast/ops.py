@@ -68,6 +68,12 @@ def dequantise(weight: Any, into: Tensor) -> None:
     into.copy_(dequantize_4bit(weight.data, weight.quant_state))
 
 
+def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
+    from bitsandbytes import matmul_4bit
+
+    return torch.cat([matmul_4bit(x, weight, weight.quant_state) for weight in weights], dim=1)
+
+
 def _heads(qkv: Tensor, store: Tensor) -> tuple[Tensor, ...]:
     _, _, key_heads, width = store.shape
     heads = qkv.unflatten(1, (-1, width))

@@ -65,3 +65,15 @@ def test_four_bit_weights(kernels):
     kernels.dequantise(weight, ours)
     ops.dequantise(weight, theirs)
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("rows", "depth"), [(3, 576), (70, 1024)])
+def test_a_product_with_four_bit_weights(kernels, dtype, rows, depth):
+    from bitsandbytes.nn import Params4bit
+
+    weights = [Params4bit(torch.randn(width, depth, dtype=dtype), quant_type="nf4").cuda() for width in (200, 48)]
+    x = random(rows, depth).to(dtype)
+    ours, theirs = (own.four_bit_product(x, weights).float() for own in (kernels, ops))
+    assert (ours - theirs).norm() / theirs.norm() < 2 * torch.finfo(dtype).eps
