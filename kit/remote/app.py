@@ -50,7 +50,7 @@ class TaskEnvironment(Environment):
         self.game: Game | None = None
         self.episode_id: str | None = None
 
-    def reset(  # type: ignore[override]
+    def reset(
         self,
         seed: int | None = None,
         episode_id: str | None = None,

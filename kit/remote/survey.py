@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kit.errors import EnvUnavailable, KitError
@@ -15,6 +16,7 @@ from kit.remote.wires import Answer, Full, NoSocket, Refused, Socket
 ROWS_TRIED, STEPS_TRIED = 3, 3
 # How often a trial is begun again, when an outage cuts it short on a server that does not repeat itself.
 MOST_TRIALS = 40
+MOST_SERVER_ERRORS = 10
 
 Trial = list[Answer]
 
@@ -31,8 +33,11 @@ class Published:
 
 
 def get_json(http: Http, path: str) -> dict[str, Any]:
-    """Empty where the server has no such route."""
-    response = http.request("GET", path)
+    """Empty where the server has no such route, or one that always crashes, as /state often does."""
+    for _ in range(MOST_SERVER_ERRORS):
+        response = http.backoff.retry(partial(http.send, "GET", path))
+        if response.status_code != 500:
+            break
     with suppress(ValueError):
         if response.is_success and isinstance(found := response.json(), dict):
             return found

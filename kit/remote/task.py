@@ -45,7 +45,7 @@ def reconnect(url: str, task: dict[str, Any] | None = None, small: bool = False,
     with suppress(KitError):
         if Address.of(given := os.environ.get("ENV_URL", "")).url == url:
             url = given
-    return _connect(url, task and find_task(task["task"], task["arguments"]), options, small)
+    return _connect(url, find_task(task["task"], task["arguments"]) if task else None, options, small)
 
 
 def _connect(url: str, task: Task | None, given: dict[str, Any], small: bool) -> Task:

@@ -247,6 +247,27 @@ def test_routes_that_forget_the_episode_are_refused(serve, seeds):
     assert kit.connect(home_made, stateful=True).max_turns > 1
 
 
+def test_a_server_is_usable_though_its_descriptions_crash(serve):
+    app = global_app()
+    for route in ("/metadata", "/state"):
+        app.get(route)(lambda: 1 / 0)
+    assert_true_to_the_game(play(kit.connect(serve(lambda: app).url, patience=1), REPLIES).record())
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_an_error_after_the_step_was_taken_does_not_take_it_twice(serve, status):
+    app, rng = global_app(), random.Random(0)
+
+    @app.middleware("http")
+    async def fail_afterwards(request, handle):
+        response = await handle(request)
+        return JSONResponse({}, status) if rng.random() < 1 / 3 else response
+
+    task = kit.connect(serve(lambda: app).url)
+    for seed in range(3):
+        assert_true_to_the_game(play(task, REPLIES, seed).record())
+
+
 def test_a_global_episode_is_recognised_even_without_seeds_or_state(serve):
     assert kit.connect(serve(global_app, seeds=False).url).open_at_once() == 1
 

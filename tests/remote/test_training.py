@@ -22,7 +22,9 @@ def test_a_served_task_trains_to_the_same_weights(serve, tiny, tmp_path):
     assert_same_run(*(kit.train(task, tiny, output_dir=tmp_path / name, **SHORT) for name, task in tasks.items()))
 
 
-@pytest.mark.parametrize(("app", "options"), [(openenv_app, {"capacity": 2}), (global_app, {})])
+@pytest.mark.parametrize(
+    ("app", "options"), [(openenv_app, {"capacity": 2}), pytest.param(global_app, {}, marks=pytest.mark.slow)]
+)
 def test_a_third_of_calls_failing_and_a_restart_change_nothing(serve, flaky, tiny, tmp_path, app, options):
     server = serve(app, **options)
     calm = kit.train(kit.connect(server.url, **SMALL), tiny, output_dir=tmp_path / "calm", **SHORT)
@@ -38,6 +40,7 @@ def test_a_third_of_calls_failing_and_a_restart_change_nothing(serve, flaky, tin
         assert_true_to_the_game(record)
 
 
+@pytest.mark.slow
 def test_episodes_that_cannot_be_replayed_are_left_out_and_counted(serve, flaky, tiny, tmp_path):
     proxy = flaky(serve(openenv_app, capacity=8, seeds=False), share=0.0)
     task = kit.connect(proxy.url, **SMALL)

@@ -21,7 +21,7 @@ def original_server(instructions: str, schema: dict[str, Any] | None) -> dict[st
         "reset": RESETS,
         "grammar": schema or [_write(action) for action in ACTIONS],
         "max_turns": MAX_STEPS,
-        "max_new_tokens": 128 if schema else 32,
+        "max_new_tokens": 128 if schema else None,
         "success": "correct_decision",
         "baselines": {f"regulations, audit, always {verdict}": _always(verdict) for verdict in VERDICTS},
     }
