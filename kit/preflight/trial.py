@@ -5,16 +5,19 @@ import random
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
 from kit.episodes import Episode, Row
 from kit.hardware import GIB
+from kit.policy import Policy
 from kit.preflight.findings import Finding
 from kit.training.advantages import groups_of, spread
 from kit.training.collecting import Collector, describe
 from kit.training.settings import Settings
+from kit.training.updating import free_in, per_token, within_memory
 
 # How many groups must all score alike before the run is stopped.
 GROUPS_TO_CONDEMN = 16
@@ -84,37 +87,30 @@ def _try_a_step(collector: Collector, args: Any, attempt: int) -> tuple[list[Epi
     sampled = time.perf_counter()
     policy.sampler.forget(free_memory=not policy.plan.keep_cache)
     for batch in groups_of(episodes, size):
-        free = [[not mask or mask.count > 1 for turn in episode.turns for mask in turn.masks] for episode in batch]
-        width = max(1, *map(len, free))
-        while not _differentiated(collector, batch, [row + [False] * (width - len(row)) for row in free]):
-            policy.shrink_update()
+        within_memory(policy, partial(_differentiate, policy, batch))
     uses = args.num_iterations + 0.4 * bool(args.beta)
     seconds = sampled - started + uses * (time.perf_counter() - sampled)
     return episodes, seconds * args.gradient_accumulation_steps / (args.steps_per_generation * args.num_iterations)
 
 
-def _differentiated(collector: Collector, batch: list[Episode], wanted: list[list[bool]]) -> bool:
-    try:
-        total = collector.policy.learner.score(batch, wanted, entropy=False).logprobs.mean()
-        if total.requires_grad:
-            total.backward()
-        # Reading the result waits for the GPU.
-        total.item()
-        return True
-    except torch.OutOfMemoryError:
-        return False
-    finally:
-        collector.policy.model.zero_grad()
+def _differentiate(policy: Policy, batch: list[Episode]) -> None:
+    total = policy.learner.score(batch, per_token(batch, free_in, torch.bool).tolist(), entropy=False).logprobs.mean()
+    if total.requires_grad:
+        total.backward()
+    # Reading the result waits for the GPU.
+    total.item()
+    policy.model.zero_grad()
 
 
 def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
     task, policy = collector.task, collector.policy
-    if task.scorer is None:
+    # Measuring a prompt would encode its picture.
+    if task.scorer is None or task.images:
         return
     every_row = task.train + task.dev + task.test
     rows = sorted(every_row, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
     lengths = [len(policy.chat.context(row["prompt"])) for row in rows]
-    room = policy.longest_context - collector.decoding.max_new_tokens
+    room = min(policy.longest_context, task.max_context or policy.longest_context) - collector.decoding.max_new_tokens
     over = sum(length > room for length in lengths)
     if not over:
         yield Finding("ok", "long prompts", f"the longest has {max(lengths)} tokens, and none is cut")

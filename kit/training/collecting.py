@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,7 @@ from kit.task import Task
 from kit.training.advantages import groups_of, spread
 from kit.training.hooks import Hooks
 from kit.training.schedule import Schedule, temperature_at
+from kit.training.updating import free_in
 
 # Seconds to wait before each new try, when an outage takes every episode of a batch.
 OUTAGE_WAITS = (2, 10, 60)
@@ -98,9 +100,7 @@ def describe(episodes: list[Episode], group_size: int) -> dict[str, float]:
     turns = [turn for episode in scored for turn in episode.turns]
     groups = groups_of(episodes, group_size)
     parts = [episode.parts for episode in scored]
-    surprises = [
-        -p for turn in turns for p, mask in zip(turn.logprobs, turn.masks, strict=True) if not mask or mask.count > 1
-    ]
+    surprises = [-p for turn in turns for p in compress(turn.logprobs, free_in(turn))]
     replies = [tuple(turn.text for turn in episode.turns) for episode in scored]
     return {
         "reward": fmean(episode.reward for episode in scored),

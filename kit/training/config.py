@@ -4,7 +4,7 @@ import dataclasses
 import importlib.util
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,17 @@ from kit.errors import KitError
 from kit.hardware import Hardware
 from kit.options import check_names
 from kit.planning import Plan
+from kit.task import Task
+from kit.training.tracking import TRACKERS
 
 _SAMPLES = "The kit samples by itself: use temperature, top_p, top_k or min_p."
 _FORWARD = "The kit runs its own forward pass."
 _ROWS = "The task supplies the rows, the dev split and the rewards."
 # By the start of the option's name.
 REFUSED = {
-    ("use_vllm", "vllm_", "use_transformers_", "transformers_continuous", "cache_implementation"): _SAMPLES,
+    ("use_transformers_", "transformers_continuous", "cache_implementation"): _SAMPLES,
     ("generation_kwargs", "repetition_penalty"): _SAMPLES,
+    ("vllm_structured_outputs",): "The learner cannot see what vLLM ruled out. Give the task a grammar, without vLLM.",
     ("use_liger", "liger_", "torch_compile", "cast_lm_head", "neftune", "router_aux", "pad_to_multiple"): _FORWARD,
     ("gradient_checkpointing_kwargs", "label_smoothing", "torch_empty_cache"): _FORWARD,
     ("deepspeed", "fsdp", "parallelism_config"): "The kit trains an adapter on a whole model.",
@@ -40,6 +43,10 @@ _PLANNED = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "gradient_checkpointing", "num_train_epochs", "seed"),
 )
 LEARNING_RATES = {"small": 2e-4, "standard": 3e-5}
+# These hear of TRL's own figures alone, from Transformers.
+OTHER_TRACKERS = ("clearml", "codecarbon", "comet_ml", "dagshub", "dvclive", "mlflow", "neptune", "swanlab")
+# TRL's default.
+VLLM_SHARE = 0.3
 
 
 def as_options(config: Any) -> dict[str, Any]:
@@ -60,6 +67,60 @@ def as_options(config: Any) -> dict[str, Any]:
     return options | {"steps_per_generation": config.steps_per_generation}
 
 
+def trl_defaults(names: Iterable[str]) -> dict[str, Any]:
+    from kit.training.stock import GRPOConfig
+
+    return {name: value for name, value in GRPOConfig(bf16=False).to_dict().items() if name in names}
+
+
+def trackers_of(options: Mapping[str, Any]) -> list[str]:
+    names = options.get("report_to") or []
+    return [str(name) for name in (names if isinstance(names, list | tuple) else [names]) if name != "none"]
+
+
+def check_trackers(options: Mapping[str, Any]) -> None:
+    check_names(trackers_of(options), [*TRACKERS, *OTHER_TRACKERS], "report_to")
+    for package in trackers_of(options):
+        if importlib.util.find_spec(package) is None:
+            raise KitError(f"The config's report_to needs {package}. Run `pip install {package}`.")
+
+
+def check_vllm(options: Mapping[str, Any], task: Task) -> None:
+    """Refuse what would have vLLM sample from one distribution, and the learner train another."""
+    if not options.get("use_vllm"):
+        return
+    if task.grammar is not None:
+        raise KitError(
+            "use_vllm cannot serve a task with a grammar: vLLM does not say which tokens it allowed, so the learner "
+            "would train another distribution. Leave use_vllm out, or drop the grammar and use a warm_start."
+        )
+    if task.images:
+        raise KitError("use_vllm sends token ids alone, and this task shows pictures. Leave use_vllm out.")
+    for name, whole in {"top_p": 1, "top_k": 0, "min_p": 0}.items():
+        if options.get(name) not in (None, whole):
+            raise KitError(
+                f"use_vllm cannot go with {name}={options[name]}: vLLM's probabilities are then those of the tokens "
+                f"that it kept, and the correction would be wrong. Set {name}={whole}, and use temperature."
+            )
+    if options.get("vllm_mode") != "server" and options.get("vllm_tensor_parallel_size", 1) != 1:
+        raise KitError('Colocated vLLM holds the whole model on each GPU. To split it, use vllm_mode="server".')
+
+
+def room_for_vllm(
+    options: Mapping[str, Any], hardware: Hardware, overrides: dict[str, Any]
+) -> tuple[Hardware, dict[str, Any]]:
+    """What the plan may count on, where vLLM shares its GPU."""
+    if not options.get("use_vllm") or options.get("vllm_mode") == "server" or not hardware.is_gpu:
+        return hardware, overrides
+    if overrides.get("unsloth", True):
+        # The fast path moves the weights, which would leave vLLM holding a second copy.
+        return hardware, {"fast_path": False} | overrides
+    share = options.get("vllm_gpu_memory_utilization", VLLM_SHARE)
+    if not isinstance(share, float) or not 0 < share < 1:
+        raise KitError(f"The config's vllm_gpu_memory_utilization is {share!r}. Give a share between 0 and 1.")
+    return dataclasses.replace(hardware, vram_gib=hardware.vram_gib * (1 - share)), overrides
+
+
 def plan_overrides(options: Mapping[str, Any], hardware: Hardware) -> dict[str, Any]:
     """What these options decide for the plan."""
     if options.get("bf16") and hardware.is_gpu and not hardware.has_bfloat16:
@@ -78,7 +139,7 @@ def plan_overrides(options: Mapping[str, Any], hardware: Hardware) -> dict[str, 
     return {name: value for name, value in overrides.items() if value is not None}
 
 
-def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, folder: Path) -> Any:
+def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, folder: Path, processes: int = 1) -> Any:
     from kit.training.stock import GRPOConfig
 
     defaults = {field.name: field.default for field in dataclasses.fields(GRPOConfig) if field.init}
@@ -96,8 +157,10 @@ def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, fo
         "max_completion_length": max_new_tokens,
         "learning_rate": LEARNING_RATES[plan.preset],
         "warmup_steps": 5,
-        "report_to": "none",
     }
+    if plan.unsloth:
+        # There vLLM's share holds the learner's weights as well.
+        planned["vllm_gpu_memory_utilization"] = 2 * VLLM_SHARE
     fixed = {
         "output_dir": str(folder),
         "bf16": plan.dtype == "bfloat16",
@@ -108,6 +171,7 @@ def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, fo
         "disable_dropout": True,
         "router_aux_loss_coef": 0.0,
         "eval_strategy": "no",
+        "report_to": [name for name in trackers_of(options) if name in OTHER_TRACKERS],
         "disable_tqdm": True,
         "dataloader_pin_memory": False,
         "logging_nan_inf_filter": False,
@@ -117,15 +181,26 @@ def build_config(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, fo
     except (ValueError, TypeError) as error:
         raise KitError(f"TRL refuses the config: {error}") from error
     if args.world_size > 1:
-        raise KitError("The kit trains in one process. Start it with python, not with a distributed launcher.")
+        raise KitError("Only training can be shared among a launcher's processes. Start this with plain python.")
     # Of Kaggle's two GPUs, Transformers would otherwise copy the model to the second.
     args._n_gpu = min(args.n_gpu, 1)
     _check_values(args)
+    # The step stays as it is. Each pass takes a batch for every process, as far as those divide it.
+    batches = math.gcd(args.gradient_accumulation_steps, args.steps_per_generation)
+    at_once = max(count for count in range(1, processes + 1) if batches % count == 0)
+    args.per_device_train_batch_size *= at_once
+    args.gradient_accumulation_steps //= at_once
+    args.steps_per_generation //= at_once
     return args
 
 
 def _check_values(args: Any) -> None:
+    from kit.training.mismatch import MODES
+
+    corrects = args.use_vllm and args.vllm_importance_sampling_correction
     allowed = {
+        "vllm_mode": ("colocate", "server"),
+        "vllm_importance_sampling_mode": MODES[:2] if corrects and args.loss_type == "vespo" else MODES,
         "scale_rewards": ("group", "batch", "none"),
         "loss_type": ("grpo", "dapo", "dr_grpo", "bnpo", "cispo", "sapo", "luspo", "vespo"),
         "importance_sampling_level": ("token", "sequence"),
@@ -133,11 +208,8 @@ def _check_values(args: Any) -> None:
     for name, values in allowed.items():
         if getattr(args, name) not in values:
             raise KitError(f"The config's {name} is {getattr(args, name)!r}. Choose one of {', '.join(values)}.")
-    needed = {*args.report_to} & {"tensorboard", "wandb", "trackio", "mlflow"}
-    needed |= {"bitsandbytes"} if re.search("8bit|paged", args.optim.value) else set()
-    for package in needed:
-        if importlib.util.find_spec(package) is None:
-            raise KitError(f"The config's optim or report_to needs {package}. Run `pip install {package}`.")
+    if re.search("8bit|paged", args.optim.value) and importlib.util.find_spec("bitsandbytes") is None:
+        raise KitError("The config's optim needs bitsandbytes. Run `pip install bitsandbytes`.")
     for name in ("temperature", "top_p", "max_completion_length", "learning_rate"):
         if not isinstance(getattr(args, name), int | float) or getattr(args, name) <= 0:
             raise KitError(f"The config's {name} is {getattr(args, name)!r}. Give a number above zero.")

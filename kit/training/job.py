@@ -1,12 +1,14 @@
 """One run from its first evaluation to its last, started afresh or resumed."""
 
+import os
 import shutil
 import time
+from contextlib import closing
 from typing import Any
 
 import torch
 
-from kit import evaluation
+from kit import config_file, evaluation
 from kit.episodes import Episode, Turn
 from kit.errors import KitError, say
 from kit.images import images_in
@@ -18,9 +20,11 @@ from kit.report.text import shown
 from kit.runs import checkpoints
 from kit.runs.folder import EPISODES, METRICS, RunFolder, replacing
 from kit.training.collecting import Collector
+from kit.training.config import trackers_of
 from kit.training.hooks import Hooks
 from kit.training.settings import Settings
 from kit.training.supervisor import Progress, Supervisor
+from kit.training.tracking import TRACKERS, VARIABLES, Tracked, Tracking
 from kit.training.trainer import EpisodeTrainer
 from kit.training.warm_start import warm_start
 
@@ -46,11 +50,36 @@ class Job:
 
     def run(self) -> None:
         saved = checkpoints.latest(self.folder.path)
+        # Before the first evaluation, so that a tracker that cannot start costs little.
+        with closing(self._tracking(saved["progress"]["step"] if saved else 0)) as tracking:
+            self._run(saved, tracking)
+
+    def _tracking(self, step: int) -> Tracking:
+        info, settings = self.folder.info(), self.settings
+        named = {name: os.environ.get(variable) for name, variable in VARIABLES.items()}
+        named |= {"project": settings.config["project"]} if "project" in settings.config else {}
+        named |= settings.tracking or {}
+        run = Tracked(
+            id=info["id"],
+            name=self.args.run_name or self.folder.path.name,
+            project=named["project"] or "grpo-kit",
+            entity=named["entity"],
+            group=named["group"],
+            folder=self.folder.path,
+            step=step,
+            settings=config_file.of_run(info),
+            trackio_space_id=self.args.trackio_space_id,
+        )
+        return Tracking([name for name in trackers_of(settings.config) if name in TRACKERS], run)
+
+    def _run(self, saved: dict[str, Any] | None, tracking: Tracking) -> None:
         progress = Progress(**saved["progress"]) if saved else self._begin()
         self.folder.rewind(progress.step)
         self.folder.update(status="running", total_steps=progress.total_steps, path=self.policy.path)
+        with replacing(self.folder.path / "config.yaml") as scratch:
+            scratch.write_text(config_file.text_of(config_file.of_run(self.folder.info())), encoding="utf-8")
         supervisor = Supervisor(
-            self.policy, self.collector, self.folder, progress, self.args, self.settings, self.mirror
+            self.policy, self.collector, self.folder, progress, self.args, self.settings, self.mirror, tracking
         )
         if saved:
             say(f"Resuming at step {progress.step} of {progress.total_steps}.")
@@ -58,6 +87,8 @@ class Job:
             supervisor.optimiser_state = saved.pop("optimiser")
         else:
             supervisor.checkpoint()
+            before = {name: evaluation.mean_of(self.folder.read(f"evals/{name}.jsonl")) for name in ("base", "warm")}
+            tracking.figures(0, {f"held_out/{name}": rate for name, rate in before.items()})
         with supervisor.signals:
             try:
                 self._train(supervisor)
@@ -130,6 +161,7 @@ class Job:
         info = self.folder.info() | {"status": "finished", "steps": progress.step, "held_out": result}
         plot_run(self.folder.read(METRICS), info).savefig(self.folder.path / "rewards.png", dpi=110)
         self.folder.update(**info)
+        supervisor.tracking.result(progress.step, result)
 
     def _stop(self, supervisor: Supervisor) -> None:
         """Whatever ended the run, leave it resumable and its adapter usable."""

@@ -9,13 +9,14 @@ from typing import Any
 from kit.adapters import adapter_config
 from kit.errors import KitError
 from kit.hardware import Hardware, detect
-from kit.options import check_options
+from kit.options import check_names, check_options
 from kit.planning import OVERRIDES, Plan, plan, task_for
 from kit.shapes import located, read_shape
 from kit.task import Task
 from kit.training.advantages import ALPHA
-from kit.training.config import as_options, plan_overrides
+from kit.training.config import as_options, check_trackers, check_vllm, plan_overrides, room_for_vllm, trl_defaults
 from kit.training.schedule import Schedule, checked_schedule
+from kit.training.tracking import VARIABLES
 
 DEFAULT_STEPS = 150
 TRAINING_OPTIONS = {
@@ -29,10 +30,18 @@ TRAINING_OPTIONS = {
     "temperature_schedule": list,
     "adapter": str,
     "log_episodes": str,
+    "gpus": int,
+    "tracking": dict,
 }
 COMMON_TRL_OPTIONS = {"learning_rate", "beta", "temperature", "num_generations", "max_completion_length", "max_steps"}
 # The choices that change what is learned, which a run keeps when it resumes on other hardware.
-KEPT_ON_RESUME = ("load_in_4bit", "lora_rank", "group_size", "prompts_per_step")
+KEPT_ON_RESUME = ("load_in_4bit", "lora_rank", "group_size", "prompts_per_step", "image_side")
+_TASK_OPTIONS = TRAINING_OPTIONS | OVERRIDES | {"config": dict, "model": str, "output_dir": str}
+
+
+def kept_of(plan: dict[str, Any]) -> dict[str, Any]:
+    """Of a stored plan. A model that reads only text has no image_side to give."""
+    return {name: plan[name] for name in KEPT_ON_RESUME if name != "image_side" or plan.get(name)}
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Settings:
     temperature_schedule: Schedule | None = None
     adapter: str | None = None
     log_episodes: str = "sample"
+    gpus: int | None = None
+    tracking: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         if self.alpha > 1:
@@ -58,6 +69,11 @@ class Settings:
             raise KitError(f'log_episodes is "sample" or "all", not {self.log_episodes!r}.')
         if self.temperature_schedule is not None:
             checked_schedule(self.temperature_schedule)
+        if not isinstance(self.tracking, dict | None):
+            raise KitError(f'tracking is {self.tracking!r}. Give {{"project": ...}}, and trackers in config.report_to.')
+        check_names(self.tracking or {}, VARIABLES, "tracking")
+        check_trackers(self.config)
+        check_vllm(self.config, self.task)
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*TRAINING_OPTIONS, "config")}
@@ -91,7 +107,7 @@ class Request:
             name = misplaced.pop()
             raise KitError(f'{name} is an option of TRL. Pass config={{"{name}": ...}}, or --set config.{name}=...')
         options = check_options(options, TRAINING_OPTIONS | OVERRIDES, "kit.train")
-        hardware = None
+        hardware, model = None, model or task.settings.get("model")
         if isinstance(model, Plan):
             options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
         if "adapter" in options:
@@ -110,17 +126,18 @@ class Request:
             if overrides[name] != self.options[name]:
                 raise KitError(f"{name} is {self.options[name]}, and the config makes it {overrides[name]}. Give one.")
         overrides |= {name: value for name, value in self.options.items() if name in OVERRIDES}
+        hardware, overrides = room_for_vllm(self.config, hardware, overrides)
         task, model = self.task, self.model
         if earlier_plan:
             model = earlier_plan["model"]
-            overrides = {name: earlier_plan[name] for name in KEPT_ON_RESUME} | overrides
+            overrides = kept_of(earlier_plan) | overrides
         elif "adapter" in self.options:
             adapter = adapter_config(self.options["adapter"])
             model, overrides = model or adapter["base_model_name_or_path"], {"lora_rank": adapter["r"]} | overrides
         model = model or plan(None, hardware, task, **overrides).model
         task = task_for(task, read_shape(model))
-        own = check_options(task.settings, TRAINING_OPTIONS | OVERRIDES | {"config": dict}, "The task's settings")
-        config = self.config if self.whole_config else own.get("config", {}) | self.config
+        own = check_options(task.settings, _TASK_OPTIONS, "The task's settings")
+        config = (trl_defaults(own.get("config", {})) if self.whole_config else own.get("config", {})) | self.config
         if isinstance(config.get("max_completion_length"), int):
             task = copy.copy(task)
             task.episode_tokens = max(1, task.episode_tokens * config["max_completion_length"] // task.max_new_tokens)

@@ -20,6 +20,7 @@ from kit.training.collecting import Collector, describe
 from kit.training.settings import Settings
 from kit.training.stopping import StopSignals
 from kit.training.symptoms import symptoms
+from kit.training.tracking import Tracking
 
 SAVE_STEPS, SAVE_SECONDS, SAVE_SHARE = 10, 60, 0.03
 # Float16's gradient scaler starts high, and may halve itself this often before a step goes through.
@@ -53,10 +54,11 @@ class Supervisor(TrainerCallback):
         args: Any,
         settings: Settings,
         mirror: Mirror | None,
+        tracking: Tracking,
     ) -> None:
         self.policy, self.collector, self.folder, self.progress = policy, collector, folder, progress
         self.mirror, self.args, self.settings, config = mirror, args, settings, settings.config
-        self.signals = StopSignals()
+        self.signals, self.tracking = StopSignals(), tracking
         self.trainer: Any = None
         # While this is set, the weights are ahead of the logs.
         self.mid_step = False
@@ -135,6 +137,7 @@ class Supervisor(TrainerCallback):
         progress.dev[progress.step] = success
         self.folder.update(dev=progress.dev)
         self._watcher.dev(progress.step, success)
+        self.tracking.figures(progress.step, {"dev/success": success})
         say(f"Step {progress.step}: {success:.0%} of {len(task.dev)} dev episodes succeed.")
 
     def checkpoint(self) -> None:
@@ -190,6 +193,7 @@ class Supervisor(TrainerCallback):
         self.folder.append(EPISODES, records)
         self._history.append(row)
         self._watcher.step(row, best, worst)
+        self.tracking.step(row, best, worst)
         for name, warning in symptoms(self._history).items():
             if name not in self._warned:
                 self._warned.add(name)

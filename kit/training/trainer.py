@@ -7,6 +7,7 @@ and every loss type is TRL's own, unchanged.
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,15 +15,15 @@ import torch
 from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 
-from kit.episodes import Episode
+from kit.episodes import MOST_OPTIONS, Episode
 from kit.policy import Policy, Weights
 from kit.training.advantages import ALPHA, advantages, has_turn_rewards
 from kit.training.learners import Scores
+from kit.training.mismatch import importance_ratio
 from kit.training.stock import GRPOTrainer
+from kit.training.updating import free_in, per_token, within_memory
 
 Batch = dict[str, Any]
-# A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
-MOST_OPTIONS = 64
 # Entropy's pull on an option fades with that option's probability, so one that is punished early never returns,
 # even where it is right. The pull of the mean log-probability does not fade. This is its share of the bonus:
 # at 0.4 no state ever settled, and their noise drowned the hard one.
@@ -52,10 +53,12 @@ class EpisodeTrainer(GRPOTrainer):
         self.choice_entropy, self.format_weight = choice_entropy, format_weight
         self._batches: list[Batch] = []
         self._window: list[Batch] = []
-        beta, weights = args.beta, [weight.data for weight in policy.trainable.values()]
+        beta, use_vllm, weights = args.beta, args.use_vllm, [weight.data for weight in policy.trainable.values()]
         args = copy.copy(args)
         # With a KL term TRL would add a second adapter, and Transformers would checkpoint and evaluate by itself.
         args.beta, args.gradient_checkpointing, args.save_strategy, args.eval_strategy = 0.0, False, "no", "no"
+        # The policy has its own link to vLLM. TRL only has to correct for it.
+        args.use_vllm = False
         # `collect` chooses the rows, so TRL's loader only has to tick.
         ticks = Dataset.from_dict({"prompt": [""] * (args.generation_batch_size * 64)})
         super().__init__(
@@ -67,6 +70,7 @@ class EpisodeTrainer(GRPOTrainer):
             callbacks=callbacks,
         )
         self.beta = args.beta = beta
+        self.use_vllm = use_vllm
         # TRL casts a 4-bit model's adapter to bfloat16, which float16's gradient scaler cannot take.
         for weight, data in zip(policy.trainable.values(), weights, strict=True):
             weight.data = data
@@ -89,16 +93,11 @@ class EpisodeTrainer(GRPOTrainer):
             self._batches = self.micro_batches(self.collect(generation))
         self._window.append(self._batches[used % len(self._batches)])
         self._step += 1
-        pending = self._window[-1:]
-        while True:
-            try:
-                return [self._backward(model, batch) for batch in pending][-1]
-            except torch.OutOfMemoryError:
-                pass
-            # Half a backward pass has spoiled the gradients, so all of this step's batches run again.
-            self.model.zero_grad()
-            self.policy.shrink_update()
-            pending = self._window
+        return within_memory(
+            self.policy,
+            lambda: self._backward(model, self._window[-1]),
+            again=lambda: [self._backward(model, batch) for batch in self._window][-1],
+        )
 
     def micro_batches(self, episodes: list[Episode]) -> list[Batch]:
         self.policy.sampler.forget(free_memory=not self.policy.plan.keep_cache)
@@ -122,11 +121,13 @@ class EpisodeTrainer(GRPOTrainer):
     ) -> Any:
         """TRL's loss, less the entropy bonus on choices, plus the pull towards writing the grammar unaided."""
         scores = self._scores = self._score(inputs)
+        compared = inputs["completion_mask"] * inputs["scored"]
+        if self.use_vllm and self.vllm_importance_sampling_correction:
+            inputs = inputs | {"importance_sampling_ratio": self._correction(inputs, compared)}
         loss = super().compute_loss(model, inputs)
         del self._scores
         bonus = ((scores.entropies + COVERAGE * scores.coverage) * inputs["choices"]).sum()
         straying = (scores.straying * inputs["format"]).sum()
-        compared = inputs["completion_mask"] * inputs["scored"]
         if compared.any():
             gap = ((scores.logprobs - inputs["sampling_per_token_logps"]).abs() * compared).sum() / compared.sum()
             self._metrics["train"]["sampler_gap"].append(gap.item())
@@ -153,6 +154,16 @@ class EpisodeTrainer(GRPOTrainer):
         self.accelerator.backward(loss)
         return loss.detach()
 
+    def _correction(self, batch: Batch, compared: torch.Tensor) -> torch.Tensor:
+        # Where no old log-probabilities were kept, the weights are still those that sampled.
+        old = batch.get("old_per_token_logps", self._scores.logprobs.detach())
+        ratio = importance_ratio((old - batch["sampling_per_token_logps"]) * compared, self.args)
+        if compared.any():
+            counted = ratio.expand_as(compared)[compared.bool()]
+            self._metrics["train"]["sampler_ratio"].append(counted.mean().item())
+            self._metrics["train"]["sampler_dropped"].append((counted == 0).float().mean().item())
+        return ratio
+
     def _score(self, batch: Batch) -> Scores:
         entropy = bool(self.choice_entropy or self._entropy_bonus_enabled or self.top_entropy_quantile < 1)
         return self.policy.learner.score(batch["episodes"], batch["wanted"], self.temperature, entropy)
@@ -164,16 +175,11 @@ class EpisodeTrainer(GRPOTrainer):
 
     def _table(self, episodes: list[Episode]) -> dict[str, torch.Tensor]:
         """One row an episode, one column a written token."""
-        width = max(1, *(episode.length for episode in episodes))
-
-        def column(values: Callable[[Any], list], dtype: torch.dtype) -> torch.Tensor:
-            rows = [[value for turn in episode.turns for value in values(turn)] for episode in episodes]
-            return torch.tensor([row + [0] * (width - len(row)) for row in rows], dtype=dtype)
-
+        column = partial(per_token, episodes)
         # How many tokens the grammar allowed: -1 where there was no grammar, 0 in the padding.
         options = column(lambda turn: [mask.count if mask else -1 for mask in turn.masks], torch.long)
         options[[self._left_out(episode) for episode in episodes]] = 0
-        free, choices = (options == -1) | (options > 1), (options > 1) & (options <= MOST_OPTIONS)
+        free, choices = column(free_in, torch.bool) & (options != 0), (options > 1) & (options <= MOST_OPTIONS)
         by_turn = chain.from_iterable(advantages(episodes, self.num_generations, self.scale_rewards, self.alpha))
         gains = column(lambda turn: [next(by_turn)] * len(turn.tokens), torch.float32)
         if not has_turn_rewards(episodes):

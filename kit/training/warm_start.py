@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Hashable
+from functools import partial
 
 import torch
 from tqdm.auto import trange
@@ -11,6 +12,7 @@ from kit.errors import KitError
 from kit.policy import Policy
 from kit.sampling.rollouts import play_fixed
 from kit.task import Task
+from kit.training.updating import within_memory
 
 EPISODES_A_STEP = 8
 LEARNING_RATES = {"small": 5e-4, "standard": 1e-4}
@@ -33,14 +35,18 @@ def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
             Episode({}, [Turn("", "", turn.context, reply, masks=[None] * len(reply))])
             for (_, turn), reply in zip(turns, replies, strict=True)
         ]
-        wanted = [[True] * max(map(len, replies))] * len(episodes)
-        loss = -policy.learner.score(episodes, wanted, entropy=False).logprobs.sum() / sum(map(len, replies))
-        scaler.scale(loss).backward()
+        within_memory(policy, partial(_differentiate, policy, episodes, scaler))
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1.0)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
+
+
+def _differentiate(policy: Policy, episodes: list[Episode], scaler: torch.amp.GradScaler) -> None:
+    lengths = [episode.length for episode in episodes]
+    scores = policy.learner.score(episodes, [[True] * max(lengths)] * len(episodes), entropy=False)
+    scaler.scale(-scores.logprobs.sum() / sum(lengths)).backward()
 
 
 def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[tuple[Hashable, Turn]]:
