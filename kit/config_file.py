@@ -111,7 +111,7 @@ def of_run(info: Mapping[str, Any]) -> dict[str, Any]:
         trl.pop("seed", None)
     decided = plan_overrides(trl, Hardware("CPU"))
     kept = {name: value for name, value in kept_of(plan).items() if name not in decided}
-    config = {"task": source.get("task"), "task_options": source.get("arguments") or None, "model": info["model"]}
+    config = _task_entries(source) | {"model": info["model"]}
     config |= settings | {"steps": settings["steps"] or info.get("total_steps")}
     config |= kept | dict(plan["overrides"]) | {"config": trl}
     return {name: value for name, value in config.items() if value is not None}
@@ -121,6 +121,14 @@ def text_of(config: Mapping[str, Any]) -> str:
     task = "" if "task" in config else " file.py:name"
     header = f"# To repeat this run: python -m kit train{task} --config config.yaml\n"
     return header + yaml.dump({"format": FORMAT, **config}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _task_entries(source: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(source.get("arguments") or {})
+    if source.get("task") != "remote":
+        return {"task": source.get("task"), "task_options": options or None}
+    url, played = options.pop("url"), options.pop("task", None)
+    return (_task_entries(played) if played else {"task": "remote", "task_options": options or None}) | {"env_url": url}
 
 
 def _value(text: str) -> Any:

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from kit.episodes import Row
 from kit.errors import KitError
-from kit.sampling.rollouts import play_fixed, roll_out
+from kit.sampling.rollouts import play_all_fixed, roll_out
 from kit.task import FixedPolicy, Task, always, commonest
 
 if TYPE_CHECKING:
@@ -52,19 +52,20 @@ def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[R
         # A bare gold answer may lack the wrapping that the reward asks for. The model's own favourites have it.
         policies |= always(commonest(turn["reply"] for record in trained for turn in record["turns"]))
     rates = {name: _success_of(policy, task) for name, policy in policies.items() if task.test}
-    best = max(rates, key=rates.__getitem__, default=None)
+    # A policy whose every episode was lost to an outage has no rate.
+    best = max((name for name in rates if rates[name] is not None), key=lambda name: rates[name] or 0.0, default=None)
     return compare(base, warm, trained) | {"constant": rates[best] if best else None, "constant_policy": best}
 
 
-def _success_of(policy: FixedPolicy, task: Task) -> float:
+def _success_of(policy: FixedPolicy, task: Task) -> float | None:
     if task.scorer is None:
-        return mean_of([play_fixed(task, row, policy).record() for row in task.test]) or 0.0
+        return mean_of([episode.record() for episode in play_all_fixed(task, task.test, policy)])
     try:
         steps = task.grade(task.test, [policy(None, row) for row in task.test])
     except KitError:
         # A reward that relies on its grammar may refuse a bare answer, which then was no policy to beat.
         return 0.0
-    return fmean([bool(step.success) for step in steps if step] or [0.0])
+    return fmean(outcomes) if (outcomes := [bool(step.success) for step in steps if step]) else None
 
 
 def compare(base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
@@ -78,6 +79,10 @@ def compare(base: list[Record], warm: list[Record], trained: list[Record]) -> di
         "trained": mean_of(after),
         "gain_ci": paired_interval([r["success"] for r in start], [r["success"] for r in after]) if rows else None,
         "tokens": {"base": mean_of(before, "tokens"), "trained": mean_of(after, "tokens")},
+        "turns": {
+            name: fmean(len(record["turns"]) for record in records) if records else None
+            for name, records in (("base", before), ("trained", after))
+        },
     }
 
 

@@ -1,60 +1,83 @@
 """The commands `train` and `check`."""
 
 import argparse
+import json
 import os
-from pathlib import Path
 from typing import Any
 
 import kit
-from kit.commands import AddCommand, Result, add_json, add_task, pairs, task_of
+from kit import config_file
+from kit.commands import AddCommand, Result, add_json, add_task, task_of
 from kit.errors import KitError
+from kit.parallel.starting import launched
+from kit.task import Task
+from kit.training.tracking import VARIABLES
+
+_FLAGS = ("task", "env_url", "model", "seed", "output_dir", "steps", "minutes", "gpus", "mirror", "push")
 
 
 def add_commands(command: AddCommand) -> None:
     train = command(_train, "Train on a task, or resume. Scores held-out episodes before and after.")
     check = command(_check, "Say whether training can work; exit with 1 where it cannot.")
     for own in (train, check):
-        add_task(own)
+        add_task(own, required=False)
         add_json(own)
+        own.add_argument("--config", metavar="FILE", help="a YAML file of settings, such as a run's config.yaml")
         own.add_argument("--model", help="a Hub id or a folder; by default, one that suits the hardware")
-        own.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="such as config.beta=0.01")
+        own.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="such as config.beta=0.01; or leave out --set",
+        )
     train.add_argument("--seed", type=int)
-    train.add_argument("--output-dir", type=Path, help="the run folder; by default under runs/")
+    train.add_argument("--output-dir", help="the run folder; by default under runs/")
     train.add_argument("--steps", type=int)
     train.add_argument("--minutes", type=float, help="fit the whole run into this time")
+    train.add_argument("--gpus", type=int, help="how many of this machine's GPUs share each step")
     train.add_argument("--mirror", help="a folder, or hf://user/name, to keep a copy of the run in")
     train.add_argument("--push", metavar="REPO", help="merge and push when done; by default $HF_REPO")
-    train.add_argument("--no-check", action="store_true", help="skip the preflight")
-    train.add_argument("--accept-changes", action="store_true", help="resume although the task's code was edited")
+    train.add_argument("--no-check", dest="check", action="store_false", default=None, help="skip the preflight")
+    train.add_argument(
+        "--accept-changes", action="store_true", default=None, help="resume although the task's code was edited"
+    )
 
 
 def _train(args: argparse.Namespace) -> Result:
-    run = kit.train(
-        task_of(args),
-        args.model,
-        output_dir=args.output_dir,
-        steps=args.steps,
-        minutes=args.minutes,
-        seed=args.seed,
-        check=not args.no_check,
-        accept_changes=args.accept_changes,
-        mirror=args.mirror,
-        push=args.push or os.environ.get("HF_REPO"),
-        **_settings(args),
-    )
+    # A launcher's other processes leave here, and so need neither the config nor the task's data.
+    launched()
+    task, settings = _asked(args)
+    run = kit.train(task, **settings)
     return Result(run.summary(), repr(run))
 
 
 def _check(args: argparse.Namespace) -> Result:
-    report = kit.check(task_of(args), args.model, **_settings(args))
+    task, settings = _asked(args)
+    report = kit.check(task, **{name: value for name, value in settings.items() if name not in config_file.RUN_KEYS})
     return Result(report.as_dict(), repr(report), 0 if report.ok else 1)
 
 
-def _settings(args: argparse.Namespace) -> dict[str, Any]:
-    """`--set` pairs as keywords of `kit.train`; those that start with `config.` are TRL's."""
-    settings: dict[str, Any] = {"config": {}}
-    for name, value in pairs(args.set).items():
-        if name in ("config", "model", "task", "check") or hasattr(args, name):
-            raise KitError(f"{name} is not set with --set. See --help for its own flag.")
-        (settings["config"] if name.startswith("config.") else settings)[name.removeprefix("config.")] = value
-    return settings
+def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
+    """The task, and keywords of `kit.train`. The later wins: the file, the environment, NAME=VALUE, the flags."""
+    if args.task and "=" in args.task.partition(":")[0]:
+        args.task, args.set = None, [args.task, *args.set]
+    variables = _given({"push": os.environ.get("HF_REPO") or None, "env_url": os.environ.get("ENV_URL") or None})
+    if tracking := _given({name: os.environ.get(variable) or None for name, variable in VARIABLES.items()}):
+        variables["tracking"] = tracking
+    flags = _given({name: getattr(args, name, None) for name in (*_FLAGS, "check", "accept_changes")})
+    settings = config_file.read(args.config) if args.config else {}
+    for layer in (variables, config_file.overrides(args.set), flags):
+        settings = config_file.merged(settings, layer)
+    args.task, options, args.env_url = (settings.pop(name, None) for name in config_file.TASK_KEYS)
+    if not args.task:
+        raise KitError(
+            "Name a task, such as ad-review or file.py:name: after the command, or as `task:` in the config."
+        )
+    written = [f"{name}={json.dumps(value)}" for name, value in (options or {}).items()]
+    args.task_option = written + args.task_option
+    return task_of(args), _given(settings)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

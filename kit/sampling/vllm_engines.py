@@ -97,7 +97,9 @@ class Server:
         from trl.generation.vllm_client import VLLMClient
 
         self._merged = Merged(policy)
-        address = (options["server_base_url"] or f"http://{options['server_host']}:{options['server_port']}").rstrip("/")
+        address = (options["server_base_url"] or f"http://{options['server_host']}:{options['server_port']}").rstrip(
+            "/"
+        )
         with self._calling():
             self._client = client = VLLMClient(
                 address, group_port=options["group_port"], connection_timeout=options["server_timeout"]

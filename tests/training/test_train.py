@@ -99,7 +99,7 @@ def test_a_whole_grpo_config_is_taken_as_it_is(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"config": {"use_vllm": True}}, 'cannot honour the config\'s "use_vllm"'),
+        ({"config": {"use_liger_kernel": True}}, 'cannot honour the config\'s "use_liger_kernel"'),
         ({"config": {"repetition_penalty": 1.2}}, '"repetition_penalty"'),
         ({"config": {"reward_weights": [2.0]}}, '"reward_weights"'),
         ({"config": {"learning_rat": 1}}, 'Did you mean "learning_rate"'),

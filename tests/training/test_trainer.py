@@ -1,6 +1,8 @@
 """The kit's trainer beside stock TRL's. These fail when the private methods that it relies on change."""
 
 import inspect
+import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,12 +13,15 @@ from kit.episodes import Episode, Turn
 from kit.sampling.rollouts import roll_out
 from kit.training.advantages import advantages
 from kit.training.config import build_config
+from kit.training.mismatch import MODES
 from kit.training.stock import GRPOTrainer
 from kit.training.trainer import EpisodeTrainer
 from tests.tiny import echo_task, letter_task, tiny_policy
 
 BATCH = {"num_generations": 4, "per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
 STEPS = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.05, "warmup_steps": 0, "logging_steps": 1}
+
+VLLM = {"use_vllm": True, "vllm_importance_sampling_clip_min": 0.7, "vllm_importance_sampling_clip_max": 1.3}
 
 
 class Record(TrainerCallback):
@@ -50,17 +55,18 @@ def conversations(policy):
 def stock_trl(policy, episodes, args):
     def rollout(prompts, trainer):
         starts = [episode.turns[0].context for episode in episodes]
-        replies, masks = [], []
+        replies, masks, sampled = [], [], []
         for episode in episodes:
             first, last = episode.turns
             replies.append((last.context + last.tokens)[len(first.context) :])
             between = len(replies[-1]) - len(first.tokens) - len(last.tokens)
             masks.append([1] * len(first.tokens) + [0] * between + [1] * len(last.tokens))
-        return {"prompt_ids": starts, "completion_ids": replies, "logprobs": None, "env_mask": masks}
+            sampled.append(first.logprobs + [0.0] * between + last.logprobs)
+        return {"prompt_ids": starts, "completion_ids": replies, "logprobs": sampled, "env_mask": masks}
 
     record = Record(policy)
-    args.gradient_checkpointing = False
-    GRPOTrainer(
+    use_vllm, args.use_vllm, args.gradient_checkpointing = args.use_vllm, False, False
+    trainer = GRPOTrainer(
         model=policy.model,
         processing_class=policy.tokenizer,
         args=args,
@@ -68,7 +74,10 @@ def stock_trl(policy, episodes, args):
         train_dataset=Dataset.from_dict({"prompt": ["a", "b"]}),
         rollout_func=rollout,
         callbacks=[record],
-    ).train()
+    )
+    trainer.use_vllm, trainer._last_loaded_step = use_vllm, -1
+    trainer.vllm_generation = SimpleNamespace(sync_weights=lambda: None)
+    trainer.train()
     return record
 
 
@@ -82,12 +91,18 @@ def stock_trl(policy, episodes, args):
         {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4},
         {"num_iterations": 3, "max_steps": 3, "beta": 0.3, "epsilon": 0.02},
         {"num_iterations": 2, "max_steps": 2, "loss_type": "grpo", "importance_sampling_level": "sequence"},
+        *(VLLM | {"vllm_importance_sampling_mode": mode} for mode in MODES),
+        VLLM | {"vllm_importance_sampling_mode": "token_truncate", "num_iterations": 2, "max_steps": 2},
     ],
     ids=str,
 )
 def test_loss_and_gradient_equal_stock_trls_on_the_same_batch(tiny, tmp_path, options):
     policy = tiny_policy(tiny, pack_tokens=100)
     episodes, ours = conversations(policy), Record(policy)
+    # A sampler so far off that some ratios pass each bound.
+    noise = random.Random(0)
+    for turn in (turn for episode in episodes for turn in episode.turns):
+        turn.logprobs = [logprob + noise.gauss(0, 0.2) for logprob in turn.logprobs]
     EpisodeTrainer(
         policy, args_for(policy, tmp_path, options), lambda _: episodes, policy.weights(), callbacks=[ours]
     ).train()
