@@ -3,6 +3,7 @@
 import os
 import socket
 from dataclasses import replace
+from string import ascii_uppercase
 from types import SimpleNamespace
 
 import pytest
@@ -59,13 +60,13 @@ def test_a_reply_pauses_at_a_stop_string_and_goes_on_within_its_budget(tiny, tmp
         def step(self, reply):
             return kit.Step("!", len(set(reply)), False, False)
 
-    task = echo_task(env=Tool, stop=list("aeiourstn"), max_turns=3, max_new_tokens=8, test=0, dev=0)
+    task = echo_task(env=Tool, stop=list(ascii_uppercase), max_turns=3, max_new_tokens=8, test=0, dev=0)
     run = kit.train(task, tiny, output_dir=tmp_path, config=through(fake_vllm(tiny)), log_episodes="all", **SMALL)
     assert_in_step(run)
     paused = [record["turns"][:2] for record in run.episodes("train") if record["turns"][0].get("paused")]
     assert paused
     for first, *second in paused:
-        assert set(first["reply"]) & set("aeiourstn")
+        assert set(first["reply"]) & set(ascii_uppercase)
         assert sum(len(turn["reply_ids"]) for turn in (first, *second)) <= 8
 
 
