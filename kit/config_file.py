@@ -128,6 +128,7 @@ def _task_entries(source: Mapping[str, Any]) -> dict[str, Any]:
     if source.get("task") != "remote":
         return {"task": source.get("task"), "task_options": options or None}
     url, played = options.pop("url"), options.pop("task", None)
+    options.pop("small", None)
     return (_task_entries(played) if played else {"task": "remote", "task_options": options or None}) | {"env_url": url}
 
 

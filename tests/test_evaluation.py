@@ -7,7 +7,8 @@ from kit.evaluation import compare, paired_interval, pass_at
 
 def records(*outcomes):
     return [
-        {"success": bool(outcome), "lost": "outage" if outcome is None else None, "tokens": 1} for outcome in outcomes
+        {"success": bool(outcome), "lost": "outage" if outcome is None else None, "tokens": 1, "turns": [{}]}
+        for outcome in outcomes
     ]
 
 

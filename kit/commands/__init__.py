@@ -40,7 +40,11 @@ def add_task(parser: argparse.ArgumentParser, required: bool = True, remote: boo
 
 def task_of(args: argparse.Namespace) -> Task:
     url = (args.env_url or os.environ.get("ENV_URL")) if hasattr(args, "env_url") else None
-    return find_task(args.task, pairs(args.task_option) | ({"level": args.level} if args.level else {}), url)
+    return find_task(args.task, task_options(args), url)
+
+
+def task_options(args: argparse.Namespace) -> dict[str, Any]:
+    return pairs(args.task_option) | ({"level": args.level} if args.level else {})
 
 
 def pairs(texts: list[str]) -> dict[str, Any]:

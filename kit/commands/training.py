@@ -1,15 +1,15 @@
 """The commands `train` and `check`."""
 
 import argparse
-import json
 import os
 from typing import Any
 
 import kit
 from kit import config_file
-from kit.commands import AddCommand, Result, add_json, add_task, task_of
+from kit.commands import AddCommand, Result, add_json, add_task, task_options
 from kit.errors import KitError
 from kit.parallel.starting import launched
+from kit.sources import find_task
 from kit.task import Task
 from kit.training.tracking import VARIABLES
 
@@ -69,14 +69,12 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
     settings = config_file.read(args.config) if args.config else {}
     for layer in (variables, config_file.overrides(args.set), flags):
         settings = config_file.merged(settings, layer)
-    args.task, options, args.env_url = (settings.pop(name, None) for name in config_file.TASK_KEYS)
-    if not args.task:
+    task, options, url = (settings.pop(name, None) for name in config_file.TASK_KEYS)
+    if not task:
         raise KitError(
             "Name a task, such as ad-review or file.py:name: after the command, or as `task:` in the config."
         )
-    written = [f"{name}={json.dumps(value)}" for name, value in (options or {}).items()]
-    args.task_option = written + args.task_option
-    return task_of(args), _given(settings)
+    return find_task(task, (options or {}) | task_options(args), url), _given(settings)
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from kit.preflight.findings import Finding, Report
 from kit.preflight.rewards import check_rewards
 from kit.preflight.rows import check_rows
 from kit.task import Task
+from kit.training.loading import Recipe
 from kit.training.settings import Request, Settings
 
 if TYPE_CHECKING:
@@ -26,12 +27,11 @@ def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = N
     if not report.ok:
         return report
     import_stack(settings.plan)
-    from kit.policy import Policy
     from kit.training.collecting import Collector
     from kit.training.config import build_config
 
     args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, Path(tempfile.gettempdir()))
-    policy = Policy(settings.plan, seed=settings.seed, template_options=args.chat_template_kwargs)
+    policy = Recipe.of(settings, args).load()
     if settings.adapter:
         policy.load_adapter(settings.adapter)
     return check_with_model(

@@ -7,7 +7,6 @@ import torch
 
 from kit.episodes import Episode, Turn
 from kit.errors import KitError
-from kit.policy import AGREEMENT
 from kit.sampling.drafts import Draft
 from kit.sampling.vllm_engines import Engine, open_engine
 from kit.training.fingerprint import fingerprint
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
 
 # Far from 1, so that log-probabilities from before the temperature show.
 PROBE_TEMPERATURE, PROBE_TOKENS = 2.0, 16
+# In nats a token. The rounding of bfloat16 stays well under this, whatever the learner's own precision.
+MOST_GAP = 0.25
 
 
 def attach_vllm(policy: "Policy", options: Mapping[str, Any]) -> None:
@@ -25,8 +26,7 @@ def attach_vllm(policy: "Policy", options: Mapping[str, Any]) -> None:
     policy.sampler = VllmSampler(engine, list(policy.trainable.values()))
     policy.longest_context = min(policy.longest_context, engine.longest_context)
     policy.path += f", sampled by {engine.name}"
-    # vLLM has a precision of its own.
-    if not (gap := _gap_to_learner(policy)) <= max(AGREEMENT.values()):
+    if not (gap := _gap_to_learner(policy)) <= MOST_GAP:
         raise KitError(
             f"{engine.name} is {gap:.2f} nats a token from the learner, so training would follow the wrong "
             f"distribution. It must run {policy.plan.model}, unquantised, with --logprobs-mode processed_logprobs."

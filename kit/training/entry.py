@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from kit.doctor import versions
 from kit.errors import KitError, say
 from kit.hardware import GIB
+from kit.notebook.failures import letting_go
 from kit.parallel.starting import count_processes, launched, workers
 from kit.planning import Plan
 from kit.runs.folder import RunFolder
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from kit.mirrors import Mirror
 
 
+@letting_go
 def train(
     task: Task,
     model: str | Path | Plan | None = None,
