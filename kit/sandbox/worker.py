@@ -19,8 +19,7 @@ from typing import Any
 from . import interpreter
 from .guards import confine, usable
 
-WARM = ("cmath", "collections", "copy", "dataclasses", "datetime", "decimal", "fractions", "heapq", "itertools")
-WARM += ("math", "random", "re", "statistics", "string", "textwrap", "unittest")
+WARM = "cmath dataclasses datetime decimal fractions heapq itertools math random statistics string textwrap unittest"
 # Numerical libraries would start threads, which a box may not.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -35,7 +34,7 @@ def main() -> None:
     with contextlib.suppress(ValueError, OSError):  # Each open box takes a descriptor here.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     try:
-        for module in (*WARM, *settings["preload"]):
+        for module in (*WARM.split(), *settings["preload"]):
             importlib.import_module(module)
     except ImportError as error:
         return interpreter.tell(control.fileno(), {"missing": str(error)})

@@ -303,6 +303,23 @@ def test_training_follows_the_temperature_and_never_trains_on_output(tiny, tmp_p
     assert 0 < without["tokens"]["trained"] < run.summary()["held_out"]["tokens"]["trained"]
 
 
+def test_sampled_episodes_side_by_side_each_keep_their_own_variables(tiny):
+    from kit.evaluation import score
+    from tests.tiny import tiny_policy
+
+    task = math_python("medium", test_cases=6, instructions="")
+
+    def dictated(env):
+        """The grammar stands in for a model that can write code."""
+        if len(env.outputs) == 2:
+            return [rf"\boxed{{{env.outputs[1]}}}"]
+        return [call("x" if env.outputs else f"x = {env.row['answer']}")]
+
+    task.grammar = dictated
+    records = score(tiny_policy(tiny), task, task.test, "test")
+    assert [(len(record["turns"]), record["reward"]) for record in records] == [(3, 1.1)] * 6
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_small_pretrained_model_gains(seed, tmp_path):

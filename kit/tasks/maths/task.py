@@ -94,7 +94,8 @@ def math_python(
     """
     arguments = dict(locals())
     _check(arguments)
-    small = None if level or dataset else partial(math_python, **arguments | {"level": "easy"})
+    del arguments["level"]
+    small = None if level or dataset else partial(math_python, "easy", **arguments)
     max_tokens = max_tokens or (72 if level == "easy" else 5000 if dataset else 1024)
     rows = None
     if not level:
