@@ -39,6 +39,7 @@ PLATFORMS = {
         "accelerate==1.13.0 peft==0.19.1 torchao==0.10.0",
     ),
 }
+TORCHVISION = {"colab": "torchvision==0.26.0", "kaggle": "torchvision==0.25.0"}
 KEPT = ("torch", "numpy", "pillow", "ipywidgets", "matplotlib", "ipython", "ipykernel", "psutil")
 # As the platforms' kernels do before the first cell.
 PRELOAD = "import numpy, PIL.Image, matplotlib.pyplot, psutil, ipywidgets"
@@ -99,6 +100,20 @@ def test_upload_and_run_all(platform, tmp_path, monkeypatch):
     assert any("Trained for 2 of 2 steps" in still and "image/svg+xml" in still for still in stills)
     if platform == "colab":
         assert_widgets_work_on_ipywidgets_7(python, notebook, tmp_path / "classic")
+    assert_the_gpu_stack_installs_beside_them(python, platform, cells["set-up"].source, tmp_path / "bin")
+
+
+def assert_the_gpu_stack_installs_beside_them(python, platform, set_up, folder):
+    """Unsloth cannot be imported without a GPU, but whether it fits the kept packages can be seen."""
+    subprocess.run(["uv", "pip", "install", "-q", "--python", python, "--no-deps", TORCHVISION[platform]], check=True)
+    folder.mkdir()
+    (folder / "nvidia-smi").symlink_to(shutil.which("true"))
+    before = versions(python)
+    subprocess.run([python, "-c", set_up], env=os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}, check=True)
+    after = versions(python)
+    print("ADDED", {name: version for name, version in after.items() if before.get(name) != version})
+    assert [after[name] for name in (*KEPT, "torchvision")] == [before[name] for name in (*KEPT, "torchvision")]
+    assert {"unsloth", "bitsandbytes"} <= after.keys()
 
 
 def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
