@@ -262,6 +262,12 @@ def test_every_kind_of_check_tells_true_from_false(tmp_path, serve):
     assert (episode.reward, episode.success) == (0.5, False)
 
 
+def test_a_check_that_cannot_run_is_not_the_models_failure(tmp_path, serve):
+    folder = folder_of(tmp_path, a={"evaluate": [{"check": "python", "code": "import no_such_module"}]})
+    with pytest.raises(kit.KitError, match=r"cannot run on .*no_such_module"):
+        play(kit.tasks.desktop(folder=folder, env_url=serve(Windows).url))
+
+
 @pytest.mark.parametrize(("combine", "reward", "success"), [("and", 0.5, False), ("or", 1, True)])
 def test_checks_combine(tmp_path, serve, combine, reward, success):
     checks = [SAYS_NO, SAYS_YES]

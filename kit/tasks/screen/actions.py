@@ -110,7 +110,7 @@ def _checked(kind: Any, given: dict[str, Any]) -> Action | None:
     given = _IMPLIED.get(kind, {}) | {name: value for name, value in given.items() if value is not None}
     # Text may come with the place to click before it is typed.
     names = FIELDS[kind] + (("x", "y") if kind == "type" and given.keys() & {"x", "y"} else ())
-    fields = {name: given.get(name) for name in names}
+    fields: dict[str, Any] = {name: given.get(name) for name in names}
     for name, value in fields.items():
         if not (type(value) in (int, float) and 0 <= value <= 1 if name in ("x", "y") else isinstance(value, str)):
             return None

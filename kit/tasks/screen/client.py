@@ -32,6 +32,8 @@ ROUTED_STEPS = (
 # The evaluation server says these with HTTP 200 and a score of 0.
 _NO_VERDICT = re.compile(r"^error|^failed to|^no evaluator|^no metrics|could not determine expected", re.I)
 _NO_READING = "could not retrieve actual value"
+# What Python and cmd say of a check that could never hold. A missing file, though, may be the model's doing.
+_BROKEN_CHECK = re.compile(r"^(ModuleNotFound|Import|Name)Error: .*|^.* is not recognized as an internal .*", re.M)
 
 
 class Arena:
@@ -86,6 +88,8 @@ class Arena:
         answer = self._post("/execute", {"command": command, "shell": isinstance(command, str)}, self._evaluate_timeout)
         if not isinstance(answer.get("output"), str):
             raise self._outage(f"{self.url}/execute answered without the command's output")
+        if not answer["output"].strip() and (fault := _BROKEN_CHECK.search(str(answer.get("error")))):
+            raise KitError(f"The check {command!r:.120} cannot run on {self.url}: {fault[0]:.200}. Mend its task file.")
         return answer["output"]
 
     def evaluate(self, evaluator: Mapping[str, Any]) -> float:

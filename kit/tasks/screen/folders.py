@@ -23,7 +23,7 @@ _TYPE_NAMES = {
     NUMBER: "a number",
     TEXT_OR_LIST: "text or a list",
 }
-_TASK = {"name": str, "id": str, "domain": str, "setup": list, "evaluate": list}
+_TASK: dict[str, Any] = {"name": str, "id": str, "domain": str, "setup": list, "evaluate": list}
 _TASK |= {"combine": str, "max_steps": int, "milestones": list}
 # For each kind of check, the fields that it needs, and those that it may have.
 _CHECKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {

@@ -24,6 +24,8 @@ QUESTION = (
 def make_judge(judge: Callable[[bytes, str], Any] | str, model: str | None) -> Judge:
     if callable(judge):
         return partial(_ask_function, judge)
+    if not str(judge).startswith(("http://", "https://")):
+        raise KitError("judge is a function, or an address that begins with http:// or https://.")
     if not model:
         raise KitError("A judge at an address needs judge_model, the name of the vision model that is served there.")
     address = Address.of(judge)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from kit import KitError, Task
-from kit.remote.address import Address
 from kit.sources import repeatable
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
@@ -83,8 +82,12 @@ def desktop(
     blank: the model sees grey pictures. What it can still do, it does without looking.
     test_cases, seed: how many held-out layouts to score, and which layouts are drawn.
     """
-    options = {name: value for name, value in locals().items() if name != "level"}
+    options: dict[str, Any] = {name: value for name, value in locals().items() if name != "level"}
     _check_options(level, options)
+    if folder and isinstance(folder, str):
+        # A Path is stored whole, so that the run can be opened from another working directory.
+        options["folder"] = Path(folder).expanduser()
+        return desktop(**options)
     small = None if level or folder else partial(desktop, "easy", **options)
     level = None if folder else level or "medium"
     easy = level == "easy"
@@ -110,7 +113,7 @@ def desktop(
     fixed = clicks if easy else {"always DONE": write_reply(*FINISH, form)} | (clicks if level else {})
     most_steps = max(row["max_steps"] for row in train + test)
     settings = EASY_SETTINGS | ({} if grammar else {"choice_entropy": 0}) if easy else SETTINGS
-    task = Task(
+    return Task(
         train,
         env=env,
         dev=dev,
@@ -129,9 +132,6 @@ def desktop(
         small=small,
         harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or ""),
     )
-    if not callable(judge):
-        task.source = {"task": "desktop", "arguments": _stored(options) | {"level": None if small else level}}
-    return task
 
 
 def _check_options(level: str | None, given: dict[str, Any]) -> None:
@@ -155,13 +155,6 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
             raise KitError(f"{name} must be a whole number from 0 to a million, not {given[name]!r}.")
     if not (isinstance(given["evaluate_timeout"], int | float) and given["evaluate_timeout"] > 0):
         raise KitError(f"evaluate_timeout must be a number of seconds above zero, not {given['evaluate_timeout']!r}.")
-
-
-def _stored(given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments for the run folder: good from any working directory, and without credentials."""
-    urls = {name: [Address.of(url).url for url in _urls(given[name])] or None for name in ("env_url", "evaluate_url")}
-    folder = given["folder"] and str(Path(given["folder"]).expanduser().resolve())
-    return given | urls | {"folder": folder, "judge": given["judge"] and Address.of(given["judge"]).url}
 
 
 def _urls(given: list[str] | str | None) -> list[str]:
