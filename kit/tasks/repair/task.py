@@ -65,8 +65,8 @@ def code_repair(
     if level is None:
         # Building it again under its level's name lets a run folder reopen in any shell.
         if chosen := os.environ.get("TASK_FILTER"):
-            return build(_checked_level(chosen, "TASK_FILTER"))
-        task = build("all")
+            return build(level=_checked_level(chosen, "TASK_FILTER"))
+        task = build(level="all")
         task.small = partial(_for_a_small_model, build)
         return task
     easy = _checked_level(level, "level") == "easy"
@@ -109,7 +109,7 @@ def code_repair(
 
 
 def _for_a_small_model(build: Callable[..., Task]) -> Task:
-    task = build("easy", max_turns=None)
+    task = build(level="easy", max_turns=None)
     task.settings, task.small = _with_variables(SMALL_SETTINGS), None
     return task
 
