@@ -109,7 +109,8 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
     schema = schemas.tools_schema(tools) if tools else published.action
     grammar, schema, example = _grammar(options.of_the_task.get("grammar"), schema, url)
     action = _on_the_wire(example, bool(tools))
-    trials = survey.Trials.of(server, tried, action)
+    play_trials = partial(survey.Trials.of, server, tried, action)
+    trials = play_trials()
     if known_task and not trials.stepped:
         raise KitError(
             f"{url} does not take the actions of {known_task}, such as {json.dumps(example)}. Check the address; "
@@ -118,7 +119,8 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
     max_turns = options.of_the_task.get("max_turns", MAX_TURNS)
     if not sockets:
         follows = survey.state_follows(server, tried[0], action)
-        if not (options.stateful or follows or trials.show_memory):
+        # A server that fails at random may seem to remember once, but hardly twice.
+        if not (options.stateful or follows or (trials.show_memory and play_trials().show_memory)):
             _allow_forgetful(url, max_turns, trials, proven=follows is False)
         server.open_link = partial(_link, False, published.wrapped, bool(follows))
     server.replays = (trials.repeatable and trials.stepped) if options.replay is None else options.replay

@@ -72,6 +72,7 @@ def test_a_lasting_outage_saves_and_the_run_resumes_elsewhere_and_reopens(serve,
     assert kit.Run.open(whole.path).evaluate()["held_out"]["trained"] == whole.summary()["held_out"]["trained"]
 
 
+@pytest.mark.slow
 def test_the_command_line_trains_at_env_url_and_the_run_finds_its_task(serve, tiny, tmp_path, monkeypatch, capsys):
     url = serve(build_app, kit.tasks.ad_review(test_cases=2), 8).url
     monkeypatch.setenv("ENV_URL", f"{url}?key=opensesame")
