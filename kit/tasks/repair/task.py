@@ -22,13 +22,15 @@ Each turn, say in a sentence or two what is wrong, then make exactly one call, a
 {"tool": "run_tests", "args": {}}
 edit_file also takes "content", the whole new file, in place of "old" and "new".
 The tests are hidden, and try many inputs. run_tests shows one failing call of each function."""
-# Without the entropy bonus a small model settles on one candidate before it has learned to read the docstring.
 SMALL_SETTINGS = {
-    "steps": 80,
-    "group_size": 16,
-    "prompts_per_step": 8,
+    "steps": 70,
+    # Three candidates need no large group.
+    "group_size": 8,
+    "prompts_per_step": 16,
     "choice_entropy": 0.3,
-    "config": {"learning_rate": 5e-4, "adam_beta1": 0.7},
+    # The grammar names the faulty operation, which an exported model must find by itself.
+    "format_weight": 2.0,
+    "config": {"learning_rate": 1e-3, "adam_beta1": 0.7},
 }
 MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 2048
 # The instructions, the longest project and its failing tests, with a margin.
