@@ -21,4 +21,6 @@ elif [ "$(uname)" = Linux ] && ! .venv/bin/python -m pip show --quiet torch 2>/d
     install --no-deps --index-url https://download.pytorch.org/whl/cpu "$cpu_torch"
 fi
 echo "Installing into .venv; the first time takes a few minutes." >&2
-install --editable ".[$extras]"
+# uv is ten times as fast, but reads none of pip's settings, so pip remains for where it fails.
+{ install uv && .venv/bin/uv pip install --quiet --python .venv/bin/python --editable ".[$extras]"; } ||
+  install --editable ".[$extras]"

@@ -15,6 +15,8 @@ from kit.models import PROJECTIONS
 GPU = torch.cuda.is_available()
 # Groups a step. On a CPU four would take TRL most of five minutes.
 PROMPTS = 4 if GPU else 1
+# A slow peer takes no further step once those after its first have taken this long.
+PATIENCE_SECONDS = 15
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))
 # Each has `steps`, a list of (seconds, of which sampling); `first_step_at`, a wall-clock time; and `peak_gib`.
 Timing = dict[str, Any]
@@ -100,8 +102,9 @@ class Trl:
             def on_step_begin(self, *_: Any, **__: Any) -> None:
                 began.append(_now())
 
-            def on_step_end(self, *_: Any, **__: Any) -> None:
+            def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
                 ended.append(_now())
+                control.should_training_stop |= len(ended) > 1 and ended[-1] - ended[0] > PATIENCE_SECONDS
 
         def random_reward(completions: list, **_: Any) -> list[float]:
             sampled.append(_now())

@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -27,8 +26,8 @@ import kit
 from benchmarks.workloads import WORKS, build_model
 
 RUNNERS = ("kit", "unsloth", "trl")
-# The first step of each is left out, as it compiles. TRL compiles nothing and is slow, so it takes one.
-STEPS = {"kit": 4, "unsloth": 4, "trl": 1}
+# TRL compiles nothing and is slow, so it takes one.
+STEPS = {"kit": 3, "unsloth": 4, "trl": 1}
 
 
 class Job(NamedTuple):
@@ -116,10 +115,12 @@ def _tolerating_failure() -> Iterator[None]:
 
 
 def _summary(timing: dict[str, Any]) -> dict[str, Any]:
-    steps = timing["steps"][1:] or timing["steps"]
+    # The fastest: a late compilation or a busy host only ever adds time.
+    seconds, sampling = min(timing["steps"])
     return {name: value for name, value in timing.items() if name not in ("steps", "first_step_at")} | {
-        "seconds": median(seconds for seconds, _ in steps),
-        "sampling_share": median(sampling / seconds for seconds, sampling in steps),
+        "seconds": seconds,
+        "every_step": [round(own, 2) for own, _ in timing["steps"]],
+        "sampling_share": sampling / seconds,
     }
 
 

@@ -19,8 +19,9 @@ _IN_A_LAYER = re.compile(r"\.(?:layers|h)\.\d+\..*")
 
 
 def adapter_config(adapter: str) -> dict[str, Any]:
+    path = _file(adapter, "adapter_config.json")
     try:
-        config = json.loads(_file(adapter, "adapter_config.json").read_text(encoding="utf-8"))
+        config = json.loads(path.read_text(encoding="utf-8"))
         odd = [name for name in _UNSUPPORTED if config.get(name)] + [config["peft_type"]] * (
             config["peft_type"] != "LORA"
         )

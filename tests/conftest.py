@@ -7,6 +7,9 @@ from tests.tiny import tiny_model, tiny_vision_model
 
 for name in ("HF_REPO", "ENV_URL"):
     os.environ.pop(name, None)
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers fill the cores already, and torch's threads would only wait for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_runtest_setup(item):

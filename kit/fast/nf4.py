@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kit.fast.kernels import block_scales
 
-ROWS, COLUMNS, DEPTH, WARPS, STAGES = 32, 64, 256, 4, 3
+ROWS, COLUMNS, DEPTH, WARPS, STAGES = 32, 128, 128, 4, 3
 # A narrow matrix is cut along its depth as well, until there are about this many programs to fill the GPU.
 PROGRAMS = 512
 
