@@ -1,7 +1,7 @@
 """The clipped policy gradient on samples that were written earlier, perhaps by another policy."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -16,19 +16,32 @@ T = TypeVar("T")
 MOST_RATIO = 3.0
 # Episodes in one pass of the learner. Forced tokens matter only to the format, which the first of them teaches.
 AT_ONCE = 32
+WARM_UP_STEPS = 5
+# At the rates that a small model needs, more momentum swings it from one reply to another.
+MOMENTUM = {"small": 0.7, "standard": 0.9}
 
 
-def clipped_loss(logprobs: torch.Tensor, anchors: torch.Tensor, advantages: torch.Tensor, clip: float) -> torch.Tensor:
-    """PPO's loss for each token. A ratio above `MOST_RATIO` is held there, and keeps its gradient."""
-    ratio = (logprobs - anchors.maximum(logprobs.detach() - math.log(MOST_RATIO))).exp()
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+def clipped_loss(
+    logprobs: torch.Tensor, anchors: torch.Tensor, advantages: torch.Tensor, clip: float, beta: float
+) -> torch.Tensor:
+    """GRPO's loss for each token. A ratio above `MOST_RATIO` is held there, and keeps its gradient."""
+    log_ratio = logprobs - anchors.maximum(logprobs.detach() - math.log(MOST_RATIO))
+    ratio = log_ratio.exp()
+    gain = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+    # The gain's pull on a token fades with its probability, so alone it never recovers a choice that it has dropped,
+    # and ends on one reply for every prompt. The pull of the KL term does not fade.
+    return beta * (ratio - 1 - log_ratio) - gain
 
 
 class Student:
-    def __init__(self, policy: Policy, steps: int, learning_rate: float, clip: float, format_weight: float) -> None:
-        self.policy, self.clip, self.format_weight = policy, clip, format_weight
-        self.optimizer = torch.optim.AdamW(policy.trainable.values(), learning_rate, weight_decay=0)
-        self.rates: Iterator[float] = (learning_rate * (1 - step / steps) for step in range(steps))
+    def __init__(
+        self, policy: Policy, steps: int, learning_rate: float, clip: float, beta: float, format_weight: float
+    ) -> None:
+        self.policy, self.clip, self.beta, self.format_weight = policy, clip, beta, format_weight
+        betas = MOMENTUM[policy.plan.preset], 0.999
+        self.optimizer = torch.optim.AdamW(policy.trainable.values(), learning_rate, betas, weight_decay=0)
+        warm_up = min(WARM_UP_STEPS, 1 + steps // 10)
+        self.rates = (learning_rate * min((step + 1) / warm_up, 1 - step / steps) for step in range(steps))
         scaled = policy.plan.dtype == "float16" and policy.plan.device == "cuda"
         self.scaler = torch.amp.GradScaler(init_scale=1024, enabled=scaled)
 
@@ -65,7 +78,9 @@ class Student:
             forced[1:] = False
             scores = self.policy.learner.score([s.episode for s in some], (chosen | forced).tolist(), entropy=False)
             anchors, advantages = self._table([s.anchors for s in some]), self._table([s.advantages for s in some])
-            loss = clipped_loss(scores.logprobs, anchors, advantages, self.clip)[chosen].sum() / chosen_tokens
+            loss = (
+                clipped_loss(scores.logprobs, anchors, advantages, self.clip, self.beta)[chosen].sum() / chosen_tokens
+            )
             # As in a live run, a log that a grammar wrote would otherwise never teach the format.
             straying = sum(scores.straying[kind].mean() for kind in (forced, options > 1) if kind.any())
             self.scaler.scale(loss + self.format_weight * straying * len(some) / len(batch)).backward()

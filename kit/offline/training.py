@@ -28,7 +28,7 @@ WATCHED = 256
 # Less than this is what rounding leaves of no advantage.
 NOTHING = 1e-9
 _NUMBERS = {"num_epochs": int, "batch_size": int, "seed": int}
-_NUMBERS |= dict.fromkeys(("learning_rate", "alpha", "clip", "format_weight"), float)  # type: ignore[arg-type]
+_NUMBERS |= dict.fromkeys(("learning_rate", "alpha", "clip", "beta", "format_weight"), float)  # type: ignore[arg-type]
 
 
 def train_from_logs(
@@ -42,6 +42,7 @@ def train_from_logs(
     learning_rate: float = 5e-5,
     alpha: float = ALPHA,
     clip: float = 0.2,
+    beta: float = 0.3,
     format_weight: float = 0.5,
     seed: int = 0,
     **plan_options: Any,
@@ -52,11 +53,12 @@ def train_from_logs(
     batch_size: trajectories in a step.
     alpha: the share of a turn's advantage that comes from its episode; the rest comes from its own `r_update`.
     clip: how far a token's probability is pushed from the logged one, or else from the starting model's.
+    beta: the weight of the KL term, which pulls towards those same probabilities.
     format_weight: as in `kit.train`, where the log says what a grammar allowed.
     plan_options: any of the plan's fields, such as `load_in_4bit`.
     """
     given = locals()
-    check_options({name: given[name] for name in _NUMBERS}, _NUMBERS, "train_from_logs")
+    check_options({name: given[name] for name in _NUMBERS if (name, beta) != ("beta", 0)}, _NUMBERS, "train_from_logs")
     if alpha > 1 or clip >= 1:
         raise KitError(f"alpha is a share from 0 to 1, and clip one below 1. They are {alpha} and {clip}.")
     trajectories = read_log(corpus_path)
@@ -83,7 +85,7 @@ def train_from_logs(
         from kit.offline.learning import Student
 
         steps = num_epochs * math.ceil(len(samples) / batch_size)
-        student = Student(policy, steps, learning_rate, clip, format_weight)
+        student = Student(policy, steps, learning_rate, clip, beta, format_weight)
         return _train(student, samples, folder.path, num_epochs, batch_size, random.Random(seed))
 
 

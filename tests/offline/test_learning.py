@@ -44,7 +44,7 @@ def samples_of(policy, file):
 
 
 def logprobs(policy, samples):
-    return Student(policy, 1, 1.0, 0.2, 0.0).logprobs(samples)
+    return Student(policy, 1, 1.0, 0.2, 0.0, 0.0).logprobs(samples)
 
 
 def write(file, lines):
@@ -69,7 +69,14 @@ def yes_or_no(file, **fields):
 )
 def test_a_token_is_pulled_by_its_advantage_until_the_clip(ratio, advantage, pull):
     logprob = torch.tensor(-1.0, requires_grad=True)
-    clipped_loss(logprob, torch.tensor(-1 - math.log(ratio)), torch.tensor(float(advantage)), 0.2).backward()
+    clipped_loss(logprob, torch.tensor(-1 - math.log(ratio)), torch.tensor(float(advantage)), 0.2, 0).backward()
+    assert -logprob.grad.item() == pytest.approx(pull, abs=1e-5)
+
+
+@pytest.mark.parametrize(("ratio", "pull"), [(1, 0), (1e-9, 0.3), (2, -0.3)])
+def test_the_kl_term_recovers_a_token_however_unlikely_it_has_become(ratio, pull):
+    logprob = torch.tensor(-1 + math.log(ratio), requires_grad=True)
+    clipped_loss(logprob, torch.tensor(-1.0), torch.tensor(0.0), 0.2, 0.3).backward()
     assert -logprob.grad.item() == pytest.approx(pull, abs=1e-5)
 
 
@@ -101,7 +108,7 @@ def test_logged_logprobs_are_what_the_clip_holds_to(tiny, untrained, tmp_path):
     lines = [json.loads(line) for line in yes_or_no(tmp_path / "log.jsonl").read_text().splitlines()]
     for line, own in zip(lines, logprobs(untrained, samples_of(untrained, tmp_path / "log.jsonl")), strict=True):
         line["turns"][0]["logprobs"] = [value + (-1 if line["r_outcome"] else 1) for value in own]
-    result = kit.train_from_logs(write(tmp_path / "log.jsonl", lines), tiny, output_dir=tmp_path, num_epochs=1)
+    result = kit.train_from_logs(write(tmp_path / "log.jsonl", lines), tiny, output_dir=tmp_path, num_epochs=1, beta=0)
     assert result["logprob_change"] == {"better": 0, "worse": 0}
 
 

@@ -30,11 +30,12 @@ ANSWER_INSTRUCTIONS = "Answer the question from the memory. Put the answer alone
 SETTINGS: dict[str, Any] = {"alpha": 0.9, "config": {"scale_rewards": "none"}}
 # For a model under a billion parameters. The entropy bonus keeps both gates in play until it can read the chunk.
 SMALL_SETTINGS = SETTINGS | {
-    "steps": 60,
+    "steps": 80,
     "group_size": 32,
-    "prompts_per_step": 4,
-    "choice_entropy": 0.15,
-    "config": SETTINGS["config"] | {"learning_rate": 4e-4, "adam_beta1": 0.7},
+    "prompts_per_step": 6,
+    "choice_entropy": 0.3,
+    "format_weight": 0.2,
+    "config": SETTINGS["config"] | {"learning_rate": 5e-4, "adam_beta1": 0.7},
 }
 MODEL = "Qwen/Qwen2.5-3B-Instruct"
 TRAIN_TEXTS, DEV_TEXTS, TEST_TEXTS = 720, 32, 200
@@ -115,6 +116,8 @@ def memory(
             "write the first chunk and stop": _fixed(guess, write=True, end=True),
             "write every chunk": _fixed(guess, write=True, end=False),
         },
+        # A step of early evidence alone would teach "always end", and the next "always continue".
+        shuffle="deal" if documents is None else None,
         settings=SETTINGS,
         small=small,
         harder=None if documents else {"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),

@@ -38,7 +38,7 @@ NEAR_MISSES = 0.04
 
 
 def generate(count: int, level: str, split: str, chunks: int, seed: int) -> list[dict]:
-    """Rows whose last evidence falls equally often in each chunk that can hold it."""
+    """Rows whose last evidence falls equally often in each chunk that can hold it: once in every `deal`."""
     rng = random.Random(f"{seed} {level} {split} {chunks}")
     things, names = ([w for n, w in enumerate(pool.split()) if n % 6 in SHARES[split]] for pool in (THINGS, NAMES))
     pieces, length = LEVELS[level].pieces_of_evidence, LEVELS[level].sentences_a_chunk
@@ -48,7 +48,8 @@ def generate(count: int, level: str, split: str, chunks: int, seed: int) -> list
             thing, place, facts, noise = _one_fact(rng, things, names, chunks)
         else:
             thing, place, facts, noise = _chain(rng, things, names, chunks * length, pieces, level == "hard")
-        last = pieces - 1 + number % (chunks - pieces + 1)
+        deal, offset = divmod(number, chunks - pieces + 1)
+        last = pieces - 1 + offset
         # In the chain's order, so that each piece can be recognised from the question and the pieces before it.
         evidence = list(zip([*sorted(rng.sample(range(last), pieces - 1)), last], facts, strict=True))
         for chunk, fact in evidence:
@@ -60,6 +61,7 @@ def generate(count: int, level: str, split: str, chunks: int, seed: int) -> list
                 "evidence": [{"chunk": chunk, "text": fact} for chunk, fact in evidence],
                 "answers": [place, place.removeprefix("the "), f"in {place}"],
                 "choices": PLACES,
+                "deal": deal,
             }
         )
     return rng.sample(rows, count)
