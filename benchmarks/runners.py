@@ -26,6 +26,9 @@ def stand_in_for_a_t4() -> None:
     torch.cuda.set_per_process_memory_fraction(T4.vram_gib * GIB / torch.cuda.mem_get_info()[1])
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
+    from kit.fast import kernels
+
+    kernels.has_fast_dot = lambda x: False
 
 
 class RandomEnv:

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kit.fast.decoder import Decoder
-from kit.fast.kernels import attend_to_cache
+from kit.fast.decoding import attend_to_cache
 from kit.fast.tree import Segment, Tree
 
 # Under 32 rows a step costs the same whatever its size, as it only waits for the weights.

@@ -1,4 +1,4 @@
-"""The functions of `ops` as one Triton kernel each, and decode attention. None uses `tl.dot`, which a T4 runs badly."""
+"""The functions of `ops` as one Triton kernel each."""
 
 # Triton reads annotations as instructions, so its kernels carry only the ones that it understands.
 # mypy: allow-untyped-defs, allow-incomplete-defs
@@ -13,14 +13,13 @@ from torch import Tensor
 from kit.fast import ops
 from kit.fast.ops import HeadNorms, Rotation
 
-KEYS_AT_ONCE, WARPS = 32, 2
 _COLUMNS, _QUANTISED_BLOCKS = 1024, 64
 
 
 def add_and_norm(x: Tensor, change: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     total, normed = x if change is None else torch.empty_like(x), torch.empty_like(x)
     stride = 0 if change is None else change.stride(0)
-    _add_and_norm[(len(x),)](x, change, stride, weight, eps, total, normed, *_padded(x.shape[1]), num_warps=8)
+    _add_and_norm[(len(x),)](x, change, stride, weight, eps, total, normed, *padded(x.shape[1]), num_warps=8)
     return total, normed
 
 
@@ -28,7 +27,7 @@ def norm_back(
     gradient: Tensor, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     to_x, normed = torch.empty_like(x), torch.empty_like(x)
-    _norm_back[(len(x),)](gradient, x, weight, eps, residual, to_x, normed, *_padded(x.shape[1]), num_warps=8)
+    _norm_back[(len(x),)](gradient, x, weight, eps, residual, to_x, normed, *padded(x.shape[1]), num_warps=8)
     return to_x, normed
 
 
@@ -38,7 +37,7 @@ def rotate(qkv: Tensor, rotation: Rotation, norms: HeadNorms, eps: float, store:
     queries = qkv.new_empty(len(qkv), heads, width)
     _rotate[len(qkv), heads + key_heads](
         *(qkv, qkv.stride(0), *rotation, *(norms or (None, None)), eps, queries, store[0], store[1], slots),
-        *(heads, key_heads, *_padded(width)),
+        *(heads, key_heads, *padded(width)),
         num_warps=1,
     )
     return queries
@@ -51,7 +50,7 @@ def rotate_back(
     to_qkv = qkv.new_empty(qkv.shape)
     _rotate_back[rows, heads + key_heads](
         *(qkv, qkv.stride(0), *rotation, *(norms or (None, None)), eps, to_q.contiguous(), to_store[0], to_store[1]),
-        *(to_qkv, heads, key_heads, *_padded(width)),
+        *(to_qkv, heads, key_heads, *padded(width)),
         num_warps=1,
     )
     return to_qkv
@@ -76,31 +75,20 @@ def dequantise(weight: Any, into: Tensor) -> None:
     )
 
 
+def has_fast_dot(x: Tensor) -> bool:
+    """Triton no longer uses a T4's tensor cores, so there `tl.dot` is slower than doing without."""
+    return x.dtype.itemsize == 2 and torch.cuda.get_device_capability(x.device)[0] >= 8
+
+
 def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
-    if (
-        torch.cuda.get_device_capability(x.device)[0] < 8
-        or x.dtype.itemsize > 2
-        or x.shape[1] % weights[0].quant_state.blocksize
-    ):
+    if not has_fast_dot(x) or x.shape[1] % weights[0].quant_state.blocksize:
         return ops.four_bit_product(x, weights)
     from kit.fast.nf4 import product
 
     return product(x, weights)
 
 
-def attend_to_cache(queries: Tensor, store: Tensor, positions: Tensor, lanes: Tensor, paths: Tensor) -> Tensor:
-    """Each row attends along its lane's path of slots, up to its position."""
-    rows, heads, width = queries.shape
-    out = torch.empty_like(queries)
-    _attend[heads, rows](
-        *(queries, store[0], store[1], positions, lanes, paths, paths.stride(0), out),
-        *(width**-0.5, KEYS_AT_ONCE, heads, store.shape[2], *_padded(width)),
-        num_warps=WARPS,
-    )
-    return out.flatten(1)
-
-
-def _padded(width: int) -> tuple[int, int]:
+def padded(width: int) -> tuple[int, int]:
     return width, 1 << (width - 1).bit_length()
 
 
@@ -229,40 +217,3 @@ def _dequantise(
     pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
     weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
     tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)
-
-
-@triton.jit(do_not_specialize=["path_stride"])
-def _attend(
-    queries, keys, values, positions, lanes, paths, path_stride, out,
-    SCALE: tl.constexpr, KEYS: tl.constexpr,
-    HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
-):  # fmt: skip
-    head, row, own = tl.program_id(0), tl.program_id(1), tl.arange(0, PADDED)
-    query = SCALE * _read(queries + (row * HEADS + head) * WIDTH, own, WIDTH)
-    length = tl.load(positions + row) + 1
-    path = paths + tl.load(lanes + row) * path_stride
-    columns = head // (HEADS // KEY_HEADS) * WIDTH + own
-    # A running softmax for each of the KEYS lanes, joined once at the end: the loop needs no sum across warps.
-    highest = tl.full([KEYS], -1e30, tl.float32)
-    total = tl.zeros([KEYS], tl.float32)
-    mixed = tl.zeros([KEYS, PADDED], tl.float32)
-    steps = tl.arange(0, KEYS)
-    nodes = tl.load(path + steps, steps < length, 0)
-    start = 0
-    while start < length:
-        seen = start + steps < length
-        offsets = nodes.to(tl.int64)[:, None] * (KEY_HEADS * WIDTH) + columns[None, :]
-        real = seen[:, None] & (own < WIDTH)[None, :]
-        key, value = tl.load(keys + offsets, real, 0), tl.load(values + offsets, real, 0)
-        start += KEYS
-        # Asked for a round early, so that the next keys need not wait for their addresses.
-        nodes = tl.load(path + start + steps, start + steps < length, 0)
-        scores = tl.where(seen, tl.sum(key.to(tl.float32) * query[None, :], 1), -float("inf"))
-        raised = tl.maximum(highest, scores)
-        fade, weights = tl.exp(highest - raised), tl.exp(scores - raised)
-        total = total * fade + weights
-        mixed = mixed * fade[:, None] + weights[:, None] * value.to(tl.float32)
-        highest = raised
-    share = tl.exp(highest - tl.max(highest))
-    result = tl.sum(mixed * share[:, None], 0) / tl.sum(total * share)
-    tl.store(out + (row * HEADS + head) * WIDTH + own, result, own < WIDTH)

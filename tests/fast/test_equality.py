@@ -138,8 +138,9 @@ def test_a_sliding_window_takes_the_reference_path(tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("dtype", "four_bit"), [("bfloat16", False), ("bfloat16", True), ("float16", True)])
 def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family, dtype, four_bit):
-    # Float16 stands for a T4, which has no FlashAttention.
+    # Float16 stands for a T4, which has neither FlashAttention nor a fast `tl.dot`.
     monkeypatch.setattr(torch.backends.cuda, "flash_sdp_enabled", lambda: dtype != "float16")
+    monkeypatch.setattr("kit.fast.kernels.has_fast_dot", lambda x: dtype != "float16")
     monkeypatch.setattr(attention, "RAGGED_KEYS", 500)
     sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
     policy = tiny_policy(tiny_model(tmp_path, family, **sizes), kit.detect(), dtype=dtype, load_in_4bit=four_bit)

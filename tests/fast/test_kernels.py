@@ -46,14 +46,18 @@ def test_rotation(kernels, head_norms):
     assert_same(kernels, "rotate_back", random(3, 4, 24), random(2, 3, 2, 24), qkv, rotation, norms, 1e-5)
 
 
-def test_decode_attention(kernels):
-    queries, store = random(2, 4, 24), random(2, 300, 2, 24)
+@pytest.mark.parametrize("by_group", [True, False])
+def test_decode_attention(kernels, monkeypatch, by_group):
+    from kit.fast.decoding import attend_to_cache
+
+    monkeypatch.setattr(kernels, "has_fast_dot", lambda x: by_group)
+    queries, store = random(2, 4, 24).half(), random(2, 300, 2, 24).half()
     paths = torch.stack([torch.randperm(300, device=DEVICE) for _ in range(2)]).int()
     positions, lanes = torch.tensor([[200, 0], [1, 0]], dtype=torch.int32, device=DEVICE)
-    for row, ours in enumerate(kernels.attend_to_cache(queries, store, positions, lanes, paths)):
-        keys, values = store[:, paths[lanes[row], : positions[row] + 1]].repeat_interleave(2, dim=2)
+    for row, ours in enumerate(attend_to_cache(queries, store, positions, lanes, paths)):
+        keys, values = store.float()[:, paths[lanes[row], : positions[row] + 1]].repeat_interleave(2, dim=2)
         weights = ((keys * queries[row]).sum(-1, keepdim=True) / 24**0.5).softmax(0)
-        torch.testing.assert_close(ours, (weights * values).sum(0).flatten(), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(ours.float(), (weights * values).sum(0).flatten(), atol=1e-3, rtol=1e-3)
 
 
 def test_four_bit_weights(kernels):
