@@ -15,7 +15,7 @@ T = TypeVar("T")
 # The clip does not bound a bad reply that this model likes far more than its writer did. This does.
 MOST_RATIO = 3.0
 # Episodes in one pass of the learner. Forced tokens matter only to the format, which the first of them teaches.
-AT_ONCE = 32
+AT_ONCE = 64
 WARM_UP_STEPS = 5
 # At the rates that a small model needs, more momentum swings it from one reply to another.
 MOMENTUM = {"small": 0.7, "standard": 0.9}
