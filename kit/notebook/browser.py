@@ -118,7 +118,7 @@ def _kinds(comparisons: list[Comparison]) -> dict[str, tuple[str, Any]]:
         for column, value in comparison.row.items():
             if value is not None:
                 columns[column].append(value)
-    kinds = {}
+    kinds: dict[str, tuple[str, Any]] = {}
     for column, values in sorted(columns.items(), key=lambda entry: entry[0] != "kind"):
         short = all(isinstance(value, str | int) and len(str(value)) <= LONGEST_KIND for value in values)
         if short and 1 < len(set(values)) <= MOST_KINDS:

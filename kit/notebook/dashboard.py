@@ -21,7 +21,7 @@ from kit.report.transcript import side_by_side
 # Drawing waits until it costs no more than this share of the time since it last drew.
 TIME_SHARE = 0.01
 STILL_SECONDS = 120
-RECENT_STEPS = 10
+RECENT_STEPS = 30
 
 
 class Dashboard:

@@ -10,7 +10,8 @@ from typing import ParamSpec, TypeVar
 from kit.errors import KitError
 from kit.notebook import in_notebook
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def letting_go(function: Callable[P, T]) -> Callable[P, T]:

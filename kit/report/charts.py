@@ -46,10 +46,11 @@ def _card(panel: Panel, last_step: int, as_image: bool) -> Markup:
 
 
 def _svg(curves: list[Curve], last_step: int, percent: bool) -> Markup:
-    low = min((curve.values.min() for curve in curves), default=0.0)
-    high = max((curve.values.max() for curve in curves), default=1.0)
-    if percent or high - low < 1e-6:
-        low, high = min(low, 0.0), max(high, 1.0)
+    # The axis holds zero, or the noise of a flat curve would fill it.
+    everything = np.concatenate([[0.0], *(curve.values for curve in curves)])
+    low, high = everything.min(), everything.max()
+    if percent or high - low < 1e-9:
+        high = 1.0
     levels = np.asarray(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
     last_step = max(last_step, 1)
 

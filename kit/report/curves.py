@@ -1,5 +1,6 @@
 """Which curves tell a run's story. The plots, the dashboard and the report all draw these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import cycle
 from math import isfinite
@@ -49,9 +50,9 @@ def panels(metrics: Metrics, dev: dict[Any, float] | None) -> dict[str, Panel]:
 
     parts = sorted({name for row in metrics for name in row if name.startswith("rewards/")})
     on_dev = _curve("dev split, greedy", ORANGE, dev or {}, marks=True)
-    spread = [curve("reward_std", "within a group"), curve("frac_reward_zero_std", "share of groups with none", ORANGE)]
+    spread = [curve("reward_std", "spread in a group"), curve("frac_reward_zero_std", "groups with none", ORANGE)]
     return {
-        "reward": Panel("Reward", "It should climb, noisily.", [curve("reward", "mean of a step")]),
+        "reward": Panel("Reward", "It should climb, noisily.", [curve("reward", "mean reward")]),
         "success": Panel(
             "Success",
             "The true outcome. It should follow.",
@@ -69,7 +70,7 @@ def panels(metrics: Metrics, dev: dict[Any, float] | None) -> dict[str, Panel]:
     }
 
 
-def _curve(label: str, colour: str, by_step: dict[Any, float | None], marks: bool = False) -> Curve:
+def _curve(label: str, colour: str, by_step: Mapping[Any, float | None], marks: bool = False) -> Curve:
     known = sorted((int(step), value) for step, value in by_step.items() if value is not None and isfinite(value))
     steps, values = np.array(known, dtype=float).reshape(-1, 2).T
     return Curve(label, colour, steps, values, marks)

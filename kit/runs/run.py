@@ -85,7 +85,7 @@ class Run:
         """The reward, its parts, its spread and the held-out result. With other runs `beside` it, a comparison."""
         from kit.report.plots import plot_run, plot_runs
 
-        others = list(beside) if isinstance(beside, list | tuple) else [beside]
+        others: list[Any] = list(beside) if isinstance(beside, list | tuple) else [beside]
         figure = plot_runs([self, *others]) if others else plot_run(self.metrics, self._folder.info())
         if file is not None:
             Path(file).parent.mkdir(parents=True, exist_ok=True)

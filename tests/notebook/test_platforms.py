@@ -124,10 +124,12 @@ def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
     nbformat.write(nbformat.v4.new_notebook(cells=cells[1:], metadata=kernel), folder / "again.ipynb")
     with jupyter(folder, classic=python) as address, chromium_page() as page:
         page.goto(address("again.ipynb"))
-        page.wait_for_function("() => window.Jupyter?.WidgetManager?._managers.length && Jupyter.notebook.kernel")
+        page.wait_for_function("() => window.Jupyter?.WidgetManager && Jupyter.notebook.kernel?.info_reply.status")
+        # The page drops any widget that is made while it still asks the kernel for earlier ones.
+        page.wait_for_timeout(8000)
         page.evaluate("() => Jupyter.notebook.execute_all_cells()")
         expect(page.locator(".jupyter-widgets .kit-big").first).to_contain_text("of 2")
-        expect(page.locator(".output_html .kit-big")).to_have_text("Trained for 2 of 2 steps")
+        expect(page.locator(".output_html .kit-big").first).to_have_text("Trained for 2 of 2 steps")
         page.get_by_role("button", name="Next").click()
         expect(page.get_by_text("2 of 4", exact=True)).to_be_visible()
         page.get_by_label("Episodes").select_option(label="training")
