@@ -1,7 +1,6 @@
 """Three ways to reach vLLM: a server through TRL's client, TRL's colocated engine, and Unsloth's fast_inference."""
 
 import importlib.util
-import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
-from unittest import mock
 
 import torch
 
@@ -169,6 +167,7 @@ class Colocated:
     name = "colocated vLLM"
 
     def __init__(self, policy: "Policy", options: Mapping[str, Any]) -> None:
+        from accelerate.utils import patch_environment
         from trl.generation.vllm_generation import VLLMGeneration
 
         # All that TRL asks of an accelerator. A real one would fix the precision before the trainer has chosen it.
@@ -181,8 +180,8 @@ class Colocated:
             wait_for_everyone=lambda: None,
         )
         self._sleeps = options["enable_sleep_mode"]
-        # TRL leaves a launcher's variables behind, which the next trainer would believe.
-        with mock.patch.dict(os.environ):
+        # TRL sets these and leaves them, and the next trainer would believe in a launcher.
+        with patch_environment(rank=0, local_rank=0, world_size=1):
             self._trl = VLLMGeneration(
                 Merged(policy),
                 alone,

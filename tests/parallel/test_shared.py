@@ -21,6 +21,8 @@ from kit.sampling.rollouts import roll_out
 from kit.training.config import build_config
 from kit.training.loading import Recipe
 from kit.training.trainer import EpisodeTrainer
+from tests.fast.test_equality import tokens
+from tests.test_vision import play
 from tests.tiny import assert_same_run, echo_task, letter_task, tiny_policy
 from tests.training.test_trainer import STEPS, Record
 
@@ -92,6 +94,13 @@ def test_two_processes_sample_the_replies_of_one(tiny, team, grammar):
     assert replies(shared_policy(tiny, team)) == replies(tiny_policy(tiny, **SIZES))
 
 
+def test_pictures_reach_the_workers_sampler_and_learner(tiny_vision, tmp_path, team):
+    alone, together = tiny_policy(tiny_vision, **SIZES), shared_policy(tiny_vision, team)
+    episodes = play(alone, 4)
+    assert tokens(play(together, 4)) == tokens(episodes)
+    assert_same_update(update(alone, episodes, tmp_path, {}, 1), update(together, episodes, tmp_path, {}, 2))
+
+
 def test_running_out_of_memory_half_way_changes_nothing(tiny, tmp_path, team):
     alone, together = tiny_policy(tiny, **SIZES), shared_policy(tiny, team)
     episodes, forward, failures = unequal_episodes(alone), together.learner.forward, [torch.OutOfMemoryError()]
@@ -118,6 +127,7 @@ def test_a_workers_error_is_raised_in_the_main_process(tiny, team):
     assert not team.broken
 
 
+@pytest.mark.slow
 def test_a_dead_worker_ends_the_run_with_a_message_and_it_resumes(tiny, tmp_path):
     def kill_the_worker(step, rollouts, metrics):
         if step == 2:
@@ -133,6 +143,16 @@ def test_a_dead_worker_ends_the_run_with_a_message_and_it_resumes(tiny, tmp_path
     assert set(psutil.Process().children()) == before
     resumed = kit.train(task, tiny, output_dir=tmp_path / "two", **RUN)
     assert_same_run(resumed, kit.train(task, tiny, output_dir=tmp_path / "one", **RUN), exactly=False)
+
+
+def test_a_dead_worker_is_named_at_once_with_its_last_words(monkeypatch):
+    dying = "import os, sys; from kit.parallel import worker as w; die = lambda *_: os._exit(os.write(2, b'no power'))"
+    monkeypatch.setattr(
+        starting, "WORKER", [sys.executable, "-c", f"{dying}; w.Worker.forget = die; w.main(sys.argv[1])"]
+    )
+    with starting.workers(2) as team, pytest.raises(kit.KitError, match=r"(?s)Worker 1 has died.*no power"):
+        team.order("forget", [(False,), (False,)], bool)
+    assert team.broken
 
 
 def test_a_worker_that_cannot_start_says_why(tiny, tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from kit.fast.decoder import Decoder
 from kit.runs.folder import RunFolder
 from kit.runs.identity import task_identity
 from kit.training import collecting
+from kit.training.learners import FastLearner
 from kit.training.trainer import EpisodeTrainer
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
 from tests.tiny import Echo, assert_same_run, echo_task, letter_task, tiny_model
@@ -227,7 +228,7 @@ def test_out_of_memory_repeats_the_step_with_the_same_result(
 ):
     owner, name = {
         "sampling": (Decoder, "forward"),
-        "forward": (Decoder, "learn"),
+        "forward": (FastLearner, "forward"),
         "backward": (torch.Tensor, "backward"),
     }[where]
     original, calls = getattr(owner, name), []

@@ -7,9 +7,10 @@ import torch
 
 import kit
 from kit.data import STAGE
+from kit.task import always
 from kit.training import warm_start
 from kit.training.symptoms import symptoms
-from tests.tiny import adapter_of, echo_task, letter_task, right_letter, tiny_model
+from tests.tiny import Echo, adapter_of, echo_task, letter_task, right_letter, tiny_model
 
 LEARN = {"steps": 40, "choice_entropy": 0.3, "prompts_per_step": 8, "config": {"learning_rate": 5e-3}}
 
@@ -191,3 +192,17 @@ def test_each_symptom_raises_its_own_warning(later, expected):
 def test_a_warning_is_given_once_during_training(tiny, tmp_path, capsys):
     kit.train(letter_task(rewards=lambda completion: 0.0), tiny, output_dir=tmp_path, steps=12, check=False)
     assert capsys.readouterr().err.count("Nearly every group scores alike") == 1
+
+
+def test_a_fixed_policy_that_met_an_outage_has_no_rate():
+    class Down(Echo):
+        def step(self, reply):
+            if reply == "unlucky":
+                raise kit.EnvUnavailable
+            return super().step(reply)
+
+    def constant(*replies):
+        task = echo_task(env=Down, baselines=always(replies))
+        return kit.evaluation.held_out(task, [], [], [])["constant"]
+
+    assert (constant("unlucky"), constant("unlucky", "123")) == (None, 0.0)
