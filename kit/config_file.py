@@ -72,7 +72,7 @@ def overrides(words: list[str]) -> dict[str, Any]:
         name, equals, text = word.partition("=")
         if not equals:
             raise KitError(f'A setting is NAME=VALUE, such as lora_rank=8 or config.beta=0.01, not "{word}".')
-        value = text if _KINDS.get(name) is str and text != "null" else _value(text)
+        value: Any = text if _KINDS.get(name) is str and text != "null" else _value(text)
         for key in reversed(name.split(".")):
             value = {key: value}
         result = merged(result, value)

@@ -110,6 +110,7 @@ def test_a_runs_own_config_repeats_it_and_resumes_it(tiny, capsys, words):
     assert "lora_rank (was 16, now 8)" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_whole_grpo_config_is_saved_so_that_it_repeats(tiny, capsys):
     from trl import GRPOConfig
 

@@ -94,6 +94,7 @@ def test_two_processes_sample_the_replies_of_one(tiny, team, grammar):
     assert replies(shared_policy(tiny, team)) == replies(tiny_policy(tiny, **SIZES))
 
 
+@pytest.mark.slow
 def test_pictures_reach_the_workers_sampler_and_learner(tiny_vision, tmp_path, team):
     alone, together = tiny_policy(tiny_vision, **SIZES), shared_policy(tiny_vision, team)
     episodes = play(alone, 4)

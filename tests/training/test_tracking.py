@@ -96,6 +96,7 @@ def test_a_key_among_the_settings_is_hidden():
     }
 
 
+@pytest.mark.slow
 def test_no_tracker_starts_unless_asked_and_one_that_fails_is_dropped(tiny, tmp_path, monkeypatch, capsys):
     failing = SimpleNamespace(figures=mock.Mock(side_effect=OSError("no route")))
     start = mock.Mock(return_value=failing)

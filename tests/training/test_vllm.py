@@ -42,6 +42,7 @@ def test_a_server_samples_conversations_with_each_steps_weights(tiny, tmp_path, 
     assert server.updates == 4
 
 
+@pytest.mark.slow
 def test_weights_that_are_not_sent_show_in_the_gap(tiny, tmp_path, fake_vllm, monkeypatch):
     monkeypatch.setattr(vllm_engines.Server, "synchronise", lambda self: None)
     run = kit.train(echo_task(test=0, dev=0), tiny, output_dir=tmp_path, config=through(fake_vllm(tiny)), **SMALL)
@@ -55,6 +56,7 @@ def test_the_colocated_engine_keeps_in_step(tiny, tmp_path, fake_vllm, sleeps):
     assert "LOCAL_RANK" not in os.environ
 
 
+@pytest.mark.slow
 def test_a_reply_pauses_at_a_stop_string_and_goes_on_within_its_budget(tiny, tmp_path, fake_vllm):
     class Tool(Echo):
         def step(self, reply):
@@ -122,6 +124,7 @@ def test_an_absent_server_is_one_message(tiny, tmp_path, fake_vllm):
         kit.train(echo_task(), tiny, output_dir=tmp_path, config=through(server, vllm_server_timeout=0), **SMALL)
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_its_server_stops_and_resumes_on_another(tiny, tmp_path, fake_vllm):
     server, task = fake_vllm(tiny), echo_task(test=0, dev=0)
     hooks = {"on_step_complete": lambda *_: setattr(server, "refusing", True)}
