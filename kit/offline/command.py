@@ -14,7 +14,7 @@ FLAGS = {
     "num_epochs": "passes over the log",
     "batch_size": "trajectories in a step",
     "lora_rank": "the adapter's rank",
-    "learning_rate": "at the first step; it falls linearly to zero",
+    "learning_rate": "at its peak; it falls linearly to zero",
     "alpha": "the episode's share of a turn's advantage",
     "seed": "for the adapter's start and the order of the log",
 }
