@@ -78,7 +78,7 @@ class Dashboard:
         yield div("kit-dim", " · ".join(self._facts()))
         yield from (div("kit-warning", warning) for warning in self._warnings)
         if self._history:
-            yield chart_grid(panels(self._history, self._dev).values(), self._total, as_images=still)
+            yield chart_grid(panels(self._history, self._dev).values(), self._step, as_images=still)
         if self._tries:
             yield div("kit-window", side_by_side(self._tries))
 
