@@ -275,3 +275,16 @@ def test_the_filmstrip_marks_each_click_where_it_fell(tasks):
             x for x in range(strip.width) for y in range(strip.height) if marked[x, y] == ImageColor.getrgb(MARK)
         ]
         assert sum(columns) / len(columns) == pytest.approx(GAP + share * FRAME_WIDTH, abs=1)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_small_model_learns_to_look(tmp_path, seed):
+    model = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    run = kit.train(kit.tasks.desktop("easy"), model, output_dir=tmp_path / "run", seed=seed, unsloth=False)
+    seeing = run.summary()["held_out"]
+    assert seeing["n"] == 200 and seeing["gain_ci"][0] > 0
+    assert seeing["trained"] >= max(seeing["base"], seeing["constant"]) + 0.1
+    blind = run.evaluate(task=kit.tasks.desktop("easy", blank=True))["held_out"]
+    assert blind["trained"] < blind["constant"] + 0.1

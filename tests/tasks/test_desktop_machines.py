@@ -432,3 +432,17 @@ def test_training_runs_over_http_and_an_outage_is_not_scored(tmp_path, serve, ti
     assert len(scored) == 7 and metrics["reward"] == pytest.approx(sum(e.reward for e in scored) / 7)
     assert any(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
     assert run.summary()["held_out"]["constant"] == 0.25
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_one_task_file_trains_with_nothing_held_out_and_the_grammar_leaves_no_invalid_step(
+    tmp_path, serve, tiny_vision, form
+):
+    check = {"check": "command", "run": "read pressed", "expect": "Save"}
+    folder = folder_of(tmp_path, a={"setup": [{"launch": "layout easy 0"}], "evaluate": [check], "max_steps": 2})
+    task = kit.tasks.desktop(folder=folder, env_url=serve().url, form=form, prompt="{goal} {history}")
+    options = {"steps": 1, "group_size": 2, "prompts_per_step": 1, "check": False}
+    run = kit.train(task, tiny_vision, output_dir=tmp_path / ".run", config={"max_completion_length": 800}, **options)
+    (metrics,) = run.metrics
+    assert (metrics["lost"], metrics["cut_off"], metrics["rewards/invalid"]) == (0, 0, 0)
+    assert kit.Run.open(run.path).task.train == task.train
