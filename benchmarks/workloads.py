@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from string import ascii_letters
 from typing import NamedTuple
 
 from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
@@ -32,11 +33,12 @@ SHAPES = {
     "Qwen2.5-14B": Shape("qwen2", 5120, 13824, 48, 40, 8, 128, 152064, False),
 }
 # A word is a token, and the template adds two to a message.
-_TEMPLATE = "{% for m in messages %}{{ m.content }} <end> {% endfor %}{% if add_generation_prompt %}<reply> {% endif %}"
+_TEMPLATE = "{% for m in messages %}{{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}<reply>{% endif %}"
+_WORDS = [first + second for first in ascii_letters for second in ascii_letters]
 
 
 def words(tokens: int, rng: random.Random) -> str:
-    return " ".join(f"w{rng.randrange(3, 40000)}" for _ in range(tokens - 2))
+    return "".join(f" {word}" for word in rng.choices(_WORDS, k=tokens - 2))
 
 
 def prompts(work: Work) -> list[dict]:
@@ -52,12 +54,14 @@ def build_model(name: str, folder: Path) -> None:
     from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
     shape = SHAPES[name]
-    special = ["<pad>", "<end>", "<reply>"]
-    vocabulary = special + [f"w{index}" for index in range(len(special), shape.vocabulary)]
-    core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(vocabulary)}, "w3"))
-    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", pad_token="<pad>")
-    tokenizer.chat_template = _TEMPLATE
+    # A byte-level BPE, because transformers rebuilds a Qwen2 model's tokenizer as one, whatever it was saved as.
+    merges = [("Ġ", letter) for letter in ascii_letters] + [("Ġ" + first, second) for first, second in _WORDS]
+    vocabulary = ["<pad>", "<end>", "<reply>", "Ġ", *ascii_letters, *map("".join, merges)]
+    vocabulary += [f"w{index}" for index in range(len(vocabulary), shape.vocabulary)]
+    core = Tokenizer(models.BPE({word: index for index, word in enumerate(vocabulary)}, merges))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    special = {"eos_token": "<end>", "pad_token": "<pad>", "unk_token": "<pad>", "extra_special_tokens": ["<reply>"]}
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=_TEMPLATE, **special)
     config = AutoConfig.for_model(
         shape.family,
         hidden_size=shape.hidden,
