@@ -54,6 +54,10 @@ class Worker:
         vars(self).pop("policy", None)
         gc.collect()
         self.policy = recipe.load()
+        # As the trainer does in the main process.
+        for module in self.policy.model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
         return gpu_of(self.policy)
 
     def forget(self, free_memory: bool) -> None:

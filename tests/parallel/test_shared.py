@@ -102,6 +102,12 @@ def test_pictures_reach_the_workers_sampler_and_learner(tiny_vision, tmp_path, t
     assert_same_update(update(alone, episodes, tmp_path, {}, 1), update(together, episodes, tmp_path, {}, 2))
 
 
+def test_a_worker_has_no_dropout_on_the_reference_path(model_of, tmp_path, team):
+    alone, together = tiny_policy(model_of("gpt2"), **SIZES), shared_policy(model_of("gpt2"), team)
+    episodes = unequal_episodes(alone)
+    assert_same_update(update(alone, episodes, tmp_path, {}, 1), update(together, episodes, tmp_path, {}, 2))
+
+
 def test_running_out_of_memory_half_way_changes_nothing(tiny, tmp_path, team):
     alone, together = tiny_policy(tiny, **SIZES), shared_policy(tiny, team)
     episodes, forward, failures = unequal_episodes(alone), together.learner.forward, [torch.OutOfMemoryError()]
