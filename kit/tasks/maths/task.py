@@ -39,7 +39,8 @@ EASY_SETTINGS = {
     "steps": 40,
     "group_size": 8,
     "prompts_per_step": 8,
-    "choice_entropy": 0.1,
+    # Low, because it also rewards variety in the answer's digits.
+    "choice_entropy": 0.04,
     "config": {"learning_rate": 4e-4, "adam_beta1": 0.7},
 }
 MODEL = "Qwen/Qwen2.5-3B-Instruct"
