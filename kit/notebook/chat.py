@@ -112,5 +112,8 @@ class _Reworded:
         *earlier, last = as_messages(self._env.reset(row))
         content: Any = self._text
         if isinstance(last["content"], list):
-            content = [*(part for part in last["content"] if "text" not in part), {"type": "text", "text": self._text}]
+            content = [
+                *(part for part in last["content"] if part.get("type") != "text"),
+                {"type": "text", "text": self._text},
+            ]
         return [*earlier, last | {"content": content}]

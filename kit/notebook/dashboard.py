@@ -80,7 +80,11 @@ class Dashboard:
         if self._history:
             yield chart_grid(panels(self._history, self._dev).values(), self._step, as_images=still)
         if self._tries:
-            yield div("kit-window", side_by_side(self._tries))
+            try:
+                tries = side_by_side(self._tries)
+            except Exception as error:  # Whatever an environment puts in its messages, showing it must not end the run.
+                tries = div("kit-dim", f"The latest tries cannot be shown: {error!r}")
+            yield div("kit-window", tries)
 
     def _status(self) -> str:
         if self._closed or self._step == self._total:

@@ -71,9 +71,9 @@ def _observation(observation: Observation, previous: Observation | None) -> Iter
     if earlier and earlier != earlier_before:
         summary = "Instructions" if [m["role"] for m in earlier] == ["system"] else f"Earlier messages ({len(earlier)})"
         yield folded(summary, ([div("kit-dim", message["role"]), _content(message)] for message in earlier))
-    texts = latest["content"], latest_before["content"]
-    if isinstance(observation, list) and previous and all(isinstance(text, str) for text in texts):
-        lines, lines_before = (text.split("\n") for text in texts)
+    text, text_before = latest.get("content"), latest_before.get("content")
+    if isinstance(observation, list) and previous and isinstance(text, str) and isinstance(text_before, str):
+        lines, lines_before = text.split("\n"), text_before.split("\n")
         same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(lines[:-1], lines_before, strict=False))))
         if same:
             yield folded(f"{same} {'line' if same == 1 else 'lines'} as before", _text("\n".join(lines[:same])))
@@ -82,9 +82,10 @@ def _observation(observation: Observation, previous: Observation | None) -> Iter
 
 
 def _content(message: Message) -> Iterator[Markup]:
-    content = message["content"]
+    content = message.get("content")
     for part in content if isinstance(content, list) else [{"text": content}]:
-        yield _picture(part["image"]) if "image" in part else _text(str(part.get("text", "")))
+        # A Dataset gives every part both keys.
+        yield _text(str(part.get("text") or "")) if part.get("image") is None else _picture(part["image"])
 
 
 def _text(text: str, class_: str = "") -> Markup:

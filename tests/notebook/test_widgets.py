@@ -68,6 +68,22 @@ def test_the_dashboard_follows_a_resumed_run_and_leaves_a_still(outputs, folder)
     assert [b"<polyline" in base64.b64decode(chart) for chart in charts] == [True] * 6
 
 
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ({"role": "user", "content": [{"type": "text", "text": "From a Dataset", "image": None}]}, "From a Dataset"),
+        ({"role": "assistant", "tool_calls": []}, "Worst try"),
+        ({"role": "user", "content": [7]}, "cannot be shown"),
+    ],
+)
+def test_an_odd_message_does_not_stop_training(outputs, folder, message, shown):
+    best, worst = tries()
+    best["turns"][0]["observation"] = [message]
+    board = progress.watch(folder, 100, 0, [])
+    board.step(metrics_row(1, 100), best, worst)
+    assert shown in text_of(board)
+
+
 def test_a_notebook_saved_in_the_middle_of_a_run_has_a_recent_still(outputs, folder, monkeypatch):
     monkeypatch.setattr(dashboard, "STILL_SECONDS", 0)
     progress.watch(folder, 100, 0, []).step(metrics_row(1, 100), *tries())
