@@ -118,12 +118,17 @@ def _four_bits(plan: Plan) -> Any:
 
 
 def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, options: dict[str, Any]) -> Any:
+    from transformers import AutoConfig
+
+    # Asked for more than the model's own length, Unsloth rescales its rotary embedding, and so trains another model.
+    config = AutoConfig.from_pretrained(plan.model, revision=revision).get_text_config()
+    longest = min(max(4096, 2 * plan.max_tokens), getattr(config, "max_position_embeddings", math.inf))
     # The fast path checkpoints its own layers.
     checkpointing = plan.gradient_checkpointing and not plan.fast_path
     model, _ = loader.from_pretrained(
         plan.model,
         revision=revision,
-        max_seq_length=max(4096, 2 * plan.max_tokens),
+        max_seq_length=longest,
         dtype=getattr(torch, plan.dtype),
         load_in_4bit=plan.load_in_4bit,
         use_exact_model_name=True,

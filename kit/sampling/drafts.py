@@ -60,7 +60,8 @@ class Draft:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         self.masks.append(mask)
-        self.paused = self.decoding.pauses(self.tokens)
-        self.done = self.paused or token in self.decoding.end_ids or len(self.tokens) >= self.decoding.max_new_tokens
+        ended = token in self.decoding.end_ids
+        self.paused = not ended and self.decoding.pauses(self.tokens)
+        self.done = self.paused or ended or len(self.tokens) >= self.decoding.max_new_tokens
         if self._cursor and not self.done:
             self._cursor.advance(token)

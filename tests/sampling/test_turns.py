@@ -86,3 +86,8 @@ def test_so_many_environments_are_open_at_once_and_step_together(tiny, concurren
     episodes = play(tiny_policy(tiny), task)
     assert [episode.turns[0].observation for episode in episodes] == list(map(str, range(9)))
     assert (max(most), open_now) == (3, set())
+
+
+def test_a_stop_string_is_not_looked_for_in_the_end_token(tiny):
+    task = kit.Task([{"prompt": "Say"}], lambda completion: 0, grammar=["no"], stop=">", test=0, dev=0)
+    assert not play(tiny_policy(tiny), task)[0].turns[0].paused
