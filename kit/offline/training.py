@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 WATCHED = 256
 # Less than this is what rounding leaves of no advantage.
 NOTHING = 1e-9
-_NUMBERS = {"num_epochs": int, "batch_size": int, "seed": int}
-_NUMBERS |= dict.fromkeys(("learning_rate", "alpha", "clip", "beta", "format_weight"), float)  # type: ignore[arg-type]
 
 
 def train_from_logs(
@@ -57,8 +55,11 @@ def train_from_logs(
     format_weight: as in `kit.train`, where the log says what a grammar allowed.
     plan_options: any of the plan's fields, such as `load_in_4bit`.
     """
-    given = locals()
-    check_options({name: given[name] for name in _NUMBERS if (name, beta) != ("beta", 0)}, _NUMBERS, "train_from_logs")
+    counts = {"num_epochs": num_epochs, "batch_size": batch_size, "seed": seed}
+    weights = {"learning_rate": learning_rate, "alpha": alpha, "clip": clip, "format_weight": format_weight}
+    check_options(counts, dict.fromkeys(counts, int), "train_from_logs")
+    # A beta of zero turns its term off.
+    check_options(weights | {"beta": beta or None}, dict.fromkeys([*weights, "beta"], float), "train_from_logs")
     if alpha > 1 or clip >= 1:
         raise KitError(f"alpha is a share from 0 to 1, and clip one below 1. They are {alpha} and {clip}.")
     trajectories = read_log(corpus_path)
