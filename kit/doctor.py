@@ -5,9 +5,10 @@ import shutil
 from importlib import metadata
 from typing import Any
 
-from kit.errors import KitError
+from kit.errors import EnvUnavailable, KitError
 from kit.hardware import detect, platform
 from kit.planning import plan
+from kit.sandbox import Sandbox
 from kit.version import __version__
 
 PACKAGES = ("torch", "transformers", "trl", "peft", "datasets", "huggingface_hub", "unsloth", "bitsandbytes", "torchao")
@@ -37,7 +38,12 @@ def diagnose() -> dict[str, Any]:
     except KitError as refusal:
         default = None
         problems.append(str(refusal))
-    return {"hardware": str(hardware), "versions": installed, "plan": default, "problems": problems}
+    try:
+        sandbox = Sandbox.protections()
+    except (KitError, EnvUnavailable) as refusal:
+        # Only two of the tasks need it, so this is no problem of the installation.
+        sandbox = {"unavailable": str(refusal)}
+    return {"hardware": str(hardware), "versions": installed, "plan": default, "sandbox": sandbox, "problems": problems}
 
 
 def _unmet_requirements(extra: str) -> list[str]:

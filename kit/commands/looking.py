@@ -46,6 +46,7 @@ def _play(args: argparse.Namespace) -> Result:
 def _doctor(args: argparse.Namespace) -> Result:
     found = diagnose()
     lines = [found["hardware"], ", ".join(map(" ".join, found["versions"].items())), found["plan"] or ""]
+    lines.append("\n  ".join(["Sandbox", *map(": ".join, found["sandbox"].items())]))
     return Result(
         found, "\n\n".join([*lines, "\n".join(found["problems"]) or "Nothing to mend."]), bool(found["problems"])
     )

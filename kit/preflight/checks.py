@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.errors import KitError
+from kit.notebook.failures import letting_go
 from kit.planning import Plan
 from kit.preflight.findings import Finding, Report
 from kit.preflight.rewards import check_rewards
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from kit.training.collecting import Collector
 
 
+@letting_go
 def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = None, **options: Any) -> Report:
     """Say whether training can work. It takes the same model, config and options as `train`."""
     from kit.models import import_stack
