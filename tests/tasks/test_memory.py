@@ -15,6 +15,7 @@ from kit.tasks.reading.env import Gates, parse_reply, write_reply
 from kit.tasks.reading.plots import plot_reading, reading_figures
 from kit.training.advantages import advantages
 
+MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
 LEVELS = ("easy", "medium", "hard")
 CHUNKS = ["Ann sang.", "Tom has the key.", "Mia slept.", "Tom is in the barn.", "Ben sat."]
 ROW = {
@@ -272,20 +273,29 @@ def test_a_run_trains_plots_and_exports_in_the_scripts_fields(tiny, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_small_model_learns_to_read_live_and_from_the_log(tmp_path, seed):
-    model = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
-    run = kit.train(kit.tasks.memory(), model, output_dir=tmp_path / "run", seed=seed, log_episodes="all")
+def test_a_small_model_learns_to_read_and_to_stop(tmp_path, seed):
+    run = kit.train(kit.tasks.memory(), MODEL, output_dir=tmp_path, seed=seed)
     result = run.summary()["held_out"]
     assert result["n"] == 200
     assert result["gain_ci"][0] > 0
     assert result["trained"] >= max(result["base"], result["constant"]) + 0.1
-    to_the_end = run.evaluate(task=kit.tasks.memory(exit_gate=False))["held_out"]
     assert reading_figures(run)["share_read"] <= 0.6
+    to_the_end = run.evaluate(task=kit.tasks.memory(exit_gate=False))["held_out"]
     assert result["trained"] >= to_the_end["trained"] - 0.03
+    longer = run.evaluate(task=kit.tasks.memory(test_chunks=80, test_texts=80))["held_out"]
+    assert longer["trained"] >= result["trained"] - 0.1
 
-    recipe = {"num_epochs": 1, "batch_size": 128, "learning_rate": 4e-4, "lora_rank": 16, "seed": seed}
-    offline = kit.train_from_logs(run.export_episodes(tmp_path / "log.jsonl"), model, output_dir=tmp_path, **recipe)
-    assert offline["logprob_change"]["better"] > 0 > offline["logprob_change"]["worse"]
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_small_model_learns_from_the_log_of_its_untrained_self(tmp_path, seed):
+    one_step = {"steps": 1, "prompts_per_step": 120, "log_episodes": "all"}
+    run = kit.train(kit.tasks.memory(), MODEL, output_dir=tmp_path / "run", seed=seed, **one_step)
+    recipe = {"batch_size": 128, "lora_rank": 16, "learning_rate": 4e-4, "clip": 0.8, "format_weight": 0.1}
+    log = run.export_episodes(tmp_path / "log.jsonl")
+    result = kit.train_from_logs(log, MODEL, output_dir=tmp_path / "out", seed=seed, **recipe)
+    assert result["logprob_change"]["worse"] < min(0, result["logprob_change"]["better"]) - 0.2
     policy = run.policy()
-    policy.load_adapter(offline["checkpoint_path"])
-    assert evaluation.mean_of(evaluation.score(policy, run.task, run.task.test, "Test")) >= result["base"] + 0.1
+    policy.load_adapter(result["checkpoint_path"])
+    accuracy = evaluation.mean_of(evaluation.score(policy, run.task, run.task.test, "Test"))
+    assert accuracy >= run.summary()["held_out"]["base"] + 0.1
