@@ -8,13 +8,11 @@ from typing import Any
 import torch
 
 import kit
-from benchmarks.workloads import GROUP, RANK, Work, prompts, words
+from benchmarks.workloads import GROUP, PROMPTS, RANK, Work, prompts, words
 from kit.hardware import GIB
 from kit.models import PROJECTIONS
 
 GPU = torch.cuda.is_available()
-# Groups a step. On a CPU four would take TRL most of five minutes.
-PROMPTS = 4 if GPU else 1
 # A slow peer takes no further step once those after its first have taken this long.
 PATIENCE_SECONDS = 15
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))

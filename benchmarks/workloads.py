@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
 
-GROUP, RANK = 8, 16
+PROMPTS, GROUP, RANK = 4, 8, 16
 
 
 class Work(NamedTuple):

@@ -14,8 +14,8 @@ from kit.task import Task
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
 FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 IMAGE_SIDES = {"small": 512, "standard": 1024}
-# Logits are made for this many tokens at a time.
-LOGIT_ROWS = 256
+# Logits are made for this many tokens at a time. All but the last lot are made twice, which a CPU feels more.
+LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = 2048
 AMPLE_CACHE_BYTES = 3 * GIB // 4
@@ -216,7 +216,7 @@ def _estimate(option: Plan, shape: Shape) -> float:
     cache = option.cache_tokens * shape.cache_values() * width
     layer = shape.layer_activations(option.fast_path, option.unsloth)
     kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer
-    logit_rows = min(LOGIT_ROWS, option.pack_tokens) if option.fast_path else option.pack_tokens
+    logit_rows = min(LOGIT_ROWS[option.device], option.pack_tokens) if option.fast_path else option.pack_tokens
     update = adapter * 4 + option.pack_tokens * kept * width + logit_rows * shape.vocabulary * 13
     sampling = option.group_size * option.prompts_per_step * shape.vocabulary * 16
     return resident + max(cache + sampling, update + (cache if option.keep_cache else 0))

@@ -18,18 +18,22 @@ from kit.sampling.distribution import to_device
 
 # A masked block's cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
 MASKED_KEYS = {"cpu": 256, "cuda": 2048}
+# Up to this many scores a head, as when a CPU decodes, the calls around a block cost more than the block.
+FEW_SCORES = 8192
 # A ragged block holds a copy of each sequence's keys and values.
 RAGGED_KEYS = 8192
 # All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _CAUSAL_FROM_THE_END = 2
+_CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+_CPU_ATTENTION_BACK = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
 
 
 class TreeAttention:
     def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device, ragged: bool) -> None:
         segments = [segment for segment in segments if segment.new]
         groups = _by_length(segments) if ragged else _by_shared_keys(segments, MASKED_KEYS[device.type])
-        kind: Callable[..., Any] = _Ragged if ragged else _Masked
+        kind: Callable[..., Any] = _Ragged if ragged else _MaskedOnCpu if device.type == "cpu" else _Masked
         self._sizes = [sum(segment.new for segment in group) for group in groups]
         self._blocks = [kind(group, dtype, device) for group in groups]
 
@@ -69,17 +73,49 @@ class _Masked:
         self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
 
     def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
-        # Key heads stand as the batch, so the query heads that share one can see it without a copy.
-        query = queries.unflatten(1, (pairs.shape[2], -1)).permute(1, 2, 0, 3)
-        key, value = pairs.transpose(1, 2)[:, :, None].expand(-1, -1, query.shape[1], -1, -1)
         with sdpa_kernel(_KERNELS):
-            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=self.bias)
+            attended = F.scaled_dot_product_attention(*self._laid_out(pairs, queries), attn_mask=self.bias)
         return attended.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), None
 
     @torch.enable_grad()
     def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: None) -> tuple[Tensor, ...]:
         inputs = queries.detach().requires_grad_(), pairs.requires_grad_()
         return torch.autograd.grad(self.attend(*inputs)[0], inputs, gradient)
+
+    @staticmethod
+    def _laid_out(pairs: Tensor, *like_queries: Tensor) -> tuple[Tensor, ...]:
+        """Key heads stand as the batch, so the query heads that share one can see it without a copy."""
+        queries = [own.unflatten(1, (pairs.shape[2], -1)).permute(1, 2, 0, 3) for own in like_queries]
+        return *queries, *pairs.transpose(1, 2)[:, :, None].expand(-1, -1, queries[0].shape[1], -1, -1)
+
+
+class _MaskedOnCpu(_Masked):
+    """The same through the CPU's own operators, so that the backward pass need not attend again."""
+
+    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, Any]:
+        rows, key_heads = len(queries), pairs.shape[2]
+        if self.bias.numel() > FEW_SCORES:
+            result, sums = _CPU_ATTENTION(*self._laid_out(pairs, queries), attn_mask=self.bias)
+            return result.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), sums
+        # The heads that share a key stand as more queries, so that it is read once.
+        query = queries.unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)[None]
+        bias = self.bias.repeat_interleave(queries.shape[1] // key_heads, 0)
+        result, sums = _CPU_ATTENTION(query, *pairs.transpose(1, 2)[:, None], attn_mask=bias)
+        result, sums = (own[0].unflatten(1, (rows, -1)) for own in (result, sums))
+        return result.transpose(0, 1).flatten(1, 2).contiguous(), sums.transpose(1, 2)
+
+    def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: Any) -> tuple[Tensor, ...]:
+        to_queries, *to_pairs = _CPU_ATTENTION_BACK(
+            *self._laid_out(pairs, gradient, queries),
+            self._laid_out(pairs, result)[0],
+            note,
+            0.0,
+            False,
+            attn_mask=self.bias,
+        )
+        return to_queries.permute(2, 0, 1, 3).flatten(1, 2), torch.stack(
+            [own.sum(1).transpose(0, 1) for own in to_pairs]
+        )
 
 
 class _Ragged:
@@ -144,10 +180,12 @@ def _by_length(segments: list[Segment]) -> list[list[Segment]]:
 def _by_shared_keys(segments: list[Segment], most: int) -> list[list[Segment]]:
     groups: list[list[Segment]] = []
     keys: set[int] = set()
+    queries = 0
     for segment in segments:
         keys.update(segment.path)
-        if not groups or len(keys) > max(most, 1.25 * len(segment.path)):
+        queries += segment.new
+        if not groups or len(keys) > max(most, 1.25 * len(segment.path), FEW_SCORES / queries):
             groups.append([])
-            keys = set(segment.path)
+            keys, queries = set(segment.path), segment.new
         groups[-1].append(segment)
     return groups

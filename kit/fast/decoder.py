@@ -15,7 +15,7 @@ from torch import Tensor
 
 from kit.fast import ops
 from kit.fast.attention import TreeAttention
-from kit.fast.layers import Fused
+from kit.fast.layers import Fused, linear
 from kit.fast.ops import Rotation
 from kit.fast.tree import Segment, Tree
 from kit.sampling.distribution import to_device
@@ -139,7 +139,7 @@ class Decoder:
         return halfway, change, Kept(x, qkv, attended, notes, halfway, both, middles)
 
     def head(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self._head.weight)
+        return linear(hidden, self._head.weight)
 
     def attention(self, segments: list[Segment]) -> TreeAttention:
         return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned)

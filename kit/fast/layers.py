@@ -11,6 +11,13 @@ from torch import Tensor
 FEW_ROWS = 128
 
 
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    if x.is_cpu and len(x) <= FEW_ROWS // 2:
+        # The other way round, a CPU's library repacks all the weights for these few rows, and takes twice as long.
+        return weight.mm(x.T).T.contiguous()
+    return F.linear(x, weight)
+
+
 class Fused:
     """In each layer, several LoRA projections of one input as two products: [W; A] x, then a block-diagonal B.
 
@@ -51,7 +58,7 @@ class Fused:
     def project(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
         """The result, and the adapter's low-rank middle."""
         if not self.quantised:
-            result, middle = F.linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
+            result, middle = linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
         elif len(x) > FEW_ROWS:
             result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
         else:

@@ -99,9 +99,9 @@ class Learner(ABC):
         for order, (sequence, own, (position, mask, _cell)) in enumerate(targets):
             followers.setdefault((own[position - 1], mask), []).append((order, sequence.ids[position]))
         keys = list(followers)
-        jobs = []
-        for index, chunk in enumerate(states[to_device([row for row, _ in keys], self.device)].split(LOGIT_ROWS)):
-            own_keys = keys[index * LOGIT_ROWS : (index + 1) * LOGIT_ROWS]
+        jobs, lot = [], LOGIT_ROWS[self.device.type]
+        for index, chunk in enumerate(states[to_device([row for row, _ in keys], self.device)].split(lot)):
+            own_keys = keys[index * lot : (index + 1) * lot]
             picks = [(row, token) for row, key in enumerate(own_keys) for _, token in followers[key]]
             masks = [mask for _, mask in own_keys]
             jobs.append((partial(self._score_rows, masks, to_device(picks, self.device), temperature, entropy), chunk))
