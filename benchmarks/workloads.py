@@ -55,7 +55,7 @@ def build_model(name: str, folder: Path) -> None:
 
     shape = SHAPES[name]
     # A byte-level BPE, because transformers rebuilds a Qwen2 model's tokenizer as one, whatever it was saved as.
-    merges = [("Ġ", letter) for letter in ascii_letters] + [("Ġ" + first, second) for first, second in _WORDS]
+    merges = [("Ġ", letter) for letter in ascii_letters] + [("Ġ" + word[0], word[1]) for word in _WORDS]
     vocabulary = ["<pad>", "<end>", "<reply>", "Ġ", *ascii_letters, *map("".join, merges)]
     vocabulary += [f"w{index}" for index in range(len(vocabulary), shape.vocabulary)]
     core = Tokenizer(models.BPE({word: index for index, word in enumerate(vocabulary)}, merges))

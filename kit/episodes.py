@@ -71,7 +71,7 @@ class Turn:
     paused: bool = False
 
     def record(self, ids: bool) -> dict[str, Any]:
-        record = {"observation": self.observation, "reply": self.text, "reward": self.reward}
+        record: dict[str, Any] = {"observation": self.observation, "reply": self.text, "reward": self.reward}
         if self.turn_reward is not None:
             record["turn_reward"] = self.turn_reward
         if self.info:

@@ -34,7 +34,8 @@ def disagreement(chat: Chat, sampler: FastSampler, learner: FastLearner, referen
     for decoder.tuned in (False, True):
         total = learner.score(episodes, wanted, entropy=False).logprobs.mean()
         gradients.append(torch.cat([own.flatten() for own in torch.autograd.grad(total, decoder.weights)]))
-    error = (torch.dist(*gradients) / gradients[0].norm()).item()
+    plain, tuned = gradients
+    error = ((tuned - plain).norm() / plain.norm()).item()
     return None if error <= GRADIENT_AGREEMENT else f"has a gradient that is {error:.0%} off here"
 
 

@@ -73,8 +73,9 @@ class _Masked:
         self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
 
     def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
+        query, key, value = self._laid_out(pairs, queries)
         with sdpa_kernel(_KERNELS):
-            attended = F.scaled_dot_product_attention(*self._laid_out(pairs, queries), attn_mask=self.bias)
+            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=self.bias)
         return attended.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), None
 
     @torch.enable_grad()

@@ -1,8 +1,6 @@
 """The clipped policy gradient on samples that were written earlier, perhaps by another policy."""
 
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
@@ -10,8 +8,8 @@ from kit.errors import KitError
 from kit.offline.samples import Sample
 from kit.policy import Policy
 from kit.training.advantages import groups_of
+from kit.training.updating import within_memory
 
-T = TypeVar("T")
 # The clip does not bound a bad reply that this model likes far more than its writer did. This does.
 MOST_RATIO = 3.0
 # Episodes in one pass of the learner. Forced tokens matter only to the format, which the first of them teaches.
@@ -54,11 +52,11 @@ class Student:
             rows = self.policy.learner.score([s.episode for s in some], wanted, entropy=False).logprobs.tolist()
             return [row[: len(sample.options)] for row, sample in zip(rows, some, strict=True)]
 
-        return self._fitting(lambda: [row for some in groups_of(samples, AT_ONCE) for row in score(some)])
+        return within_memory(self.policy, lambda: [row for some in groups_of(samples, AT_ONCE) for row in score(some)])
 
     def step(self, batch: list[Sample]) -> float | None:
         """The policy loss, a mean over the tokens that were chosen; None where the gradient was not finite."""
-        loss = self._fitting(lambda: self._backward(batch))
+        loss = within_memory(self.policy, lambda: self._backward(batch))
         self.optimizer.param_groups[0]["lr"] = next(self.rates)
         self.scaler.unscale_(self.optimizer)
         finite = bool(torch.nn.utils.clip_grad_norm_(self.policy.trainable.values(), 1.0).isfinite())
@@ -91,11 +89,3 @@ class Student:
         width = max(map(len, rows))
         padded = [row + [0] * (width - len(row)) for row in rows]
         return torch.tensor(padded, dtype=torch.float32, device=self.policy.learner.device)
-
-    def _fitting(self, work: Callable[[], T]) -> T:
-        while True:
-            try:
-                return work()
-            except torch.OutOfMemoryError:
-                pass
-            self.policy.shrink_update()

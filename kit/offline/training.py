@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm.auto import tqdm
 
 from kit.errors import KitError, say
+from kit.notebook.failures import letting_go
 from kit.offline.credit import logged_advantages
 from kit.offline.logs import read_log
 from kit.offline.samples import Sample, sample_of
@@ -29,6 +30,7 @@ WATCHED = 256
 NOTHING = 1e-9
 
 
+@letting_go
 def train_from_logs(
     corpus_path: str | Path,
     model: str | Path = "Qwen/Qwen2.5-3B-Instruct",
