@@ -24,3 +24,4 @@ echo "Installing into .venv; the first time takes a few minutes." >&2
 # uv is ten times as fast, but reads none of pip's settings, so pip remains for where it fails.
 { install uv && .venv/bin/uv pip install --quiet --python .venv/bin/python --editable ".[$extras]"; } ||
   install --editable ".[$extras]"
+echo "Ready. To use plain \`python -m kit\`, run: source .venv/bin/activate" >&2
