@@ -10,6 +10,8 @@ Row = dict[str, Any]
 Message = dict[str, Any]
 # A string is the next user message. A list of chat messages starts a fresh context.
 Observation = str | list[Message]
+# An episode as `Episode.record` gives it.
+Record = dict[str, Any]
 # A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
 MOST_OPTIONS = 64
 
@@ -38,6 +40,14 @@ class Env(Protocol):
     def reset(self, row: Row) -> Observation: ...
 
     def step(self, reply: str) -> Step: ...
+
+
+def as_messages(observation: Observation) -> list[Message]:
+    return [{"role": "user", "content": observation}] if isinstance(observation, str) else observation
+
+
+def expert_reply(env: Any) -> str | None:
+    return env.expert() if hasattr(env, "expert") else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +121,7 @@ class Episode:
         """How many tokens the model wrote."""
         return sum(len(turn.tokens) for turn in self.turns)
 
-    def record(self, ids: bool = False) -> dict[str, Any]:
+    def record(self, ids: bool = False) -> Record:
         """The episode as the run folder stores it: text and scores, and if asked the ids too."""
         return {
             "row": self.row,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
-from kit.episodes import Row
+from kit.episodes import Record, Row
 from kit.errors import KitError
 from kit.sampling.rollouts import play_all_fixed, roll_out
 from kit.task import FixedPolicy, Task, always, commonest
@@ -15,8 +15,6 @@ from kit.task import FixedPolicy, Task, always, commonest
 if TYPE_CHECKING:
     from kit.policy import Policy
 
-# An episode as `Episode.record` gives it.
-Record = dict[str, Any]
 EPISODES_AT_ONCE = 64
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kit.episodes import Message, Observation
+from kit.episodes import Message, Observation, as_messages
 from kit.errors import KitError
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def map_images(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def with_image(prompt: Observation, image: Any) -> list[Message]:
     """The picture takes its empty place in the prompt, as TRL writes it, or else opens the last message."""
-    *earlier, last = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    *earlier, last = as_messages(prompt)
     parts = [{"type": "text", "text": last["content"]}] if isinstance(last["content"], str) else list(last["content"])
     place = next((n for n, part in enumerate(parts) if part.get("type") == "image" and not part.get("image")), None)
     parts[place or 0 : 0 if place is None else place + 1] = [{"type": "image", "image": image}]

@@ -4,14 +4,12 @@ import json
 import random
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from kit.actions import content_text
-from kit.episodes import Observation, Row, Turn
+from kit.episodes import Observation, Row, Turn, as_messages, expert_reply
 from kit.errors import KitError
 from kit.images import image_key, images_in, open_image
 from kit.notebook import in_notebook
-from kit.report.text import as_messages
 from kit.sampling.rollouts import Game, open_game
 from kit.task import GrammarSpec, Task
 
@@ -37,10 +35,6 @@ def play(task: Task, seed: int | None = None) -> None:
 def draw_row(task: Task, rng: random.Random) -> Row:
     """A dev row: whole like a test row, and no secret."""
     return rng.choice(task.dev or task.train)
-
-
-def expert_reply(env: Any) -> str | None:
-    return env.expert() if hasattr(env, "expert") else None
 
 
 def format_hint(grammar: GrammarSpec) -> str:

@@ -22,6 +22,7 @@ GrammarSpec = Mapping[str, Any] | str | Sequence[str]
 # A policy that needs no model: given the environment and the row, it returns a reply.
 FixedPolicy = Callable[[Any, Row], str]
 
+SPLITS = ("train", "dev", "test")
 MOST_TEST_ROWS = 200
 MOST_DEV_ROWS = 64
 COMMON_ANSWERS_TRIED = 5

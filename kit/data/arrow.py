@@ -7,7 +7,7 @@ import pyarrow
 from datasets import Dataset, DatasetInfo, Features, Json
 from datasets.fingerprint import generate_random_fingerprint
 
-from kit.data.records import Row
+from kit.episodes import Row
 from kit.errors import KitError
 
 

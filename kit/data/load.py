@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 from kit.actions import content_text
 from kit.data import prompts
 from kit.data.columns import Wanted, find, fold, named
-from kit.data.records import BadData, Record, Row, check_shape, plain, quoted
+from kit.data.records import BadData, Record, check_shape, plain, quoted
 from kit.data.sources import read_source, source_name
+from kit.episodes import Row, as_messages
 from kit.errors import KitError, say
 from kit.images import is_image
 
@@ -230,6 +231,6 @@ def _shots(examples: list[Row]) -> list[dict[str, Any]]:
     for number, example in enumerate(examples, 1):
         if example.get("answer") in (None, ""):
             raise KitError(f"Example {number} has no answer to show. Give each example a prompt and an answer.")
-        turns += [message for message in prompts.as_chat(example["prompt"]) if message["role"] != "system"]
+        turns += [message for message in as_messages(example["prompt"]) if message["role"] != "system"]
         turns.append({"role": "assistant", "content": str(example["answer"])})
     return turns

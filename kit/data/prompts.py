@@ -5,10 +5,8 @@ import json
 import string
 from typing import Any
 
-from kit.data.records import Row
+from kit.episodes import Observation, Row, as_messages
 from kit.errors import KitError
-
-Prompt = str | list[dict[str, Any]]
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 BRACES = "In a template, write a literal brace twice, as in \\boxed{{}}."
@@ -33,7 +31,7 @@ def fill(template: str, row: Row, columns: dict[str, str]) -> str:
     return "".join(text + (format(values[field], spec or "") if field else "") for text, field, spec, _ in parts)
 
 
-def as_prompt(value: Any) -> Prompt:
+def as_prompt(value: Any) -> Observation:
     """Text as it is, and any usual spelling of a chat as a list of messages. Raises ValueError for the rest."""
     if isinstance(value, str) and value.startswith("[") and '"role"' in value:
         with contextlib.suppress(ValueError, RecursionError):  # A chat in a spreadsheet's cell.
@@ -49,13 +47,9 @@ def as_prompt(value: Any) -> Prompt:
     return [_message(item) for item in value]
 
 
-def as_chat(prompt: Prompt) -> list[dict[str, Any]]:
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-
-
-def with_preamble(prompt: Prompt, system: str | None, shots: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def with_preamble(prompt: Observation, system: str | None, shots: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """One system message, which chat templates allow only first, then the examples, then the prompt."""
-    chat = as_chat(prompt)
+    chat = as_messages(prompt)
     opening = [{"role": "system", "content": system}] if system else []
     if chat[0]["role"] == "system":
         own, *chat = chat

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from kit.errors import KitError
 
-Row = dict[str, Any]
 # A place that the user can find, such as "line 7", and what is there.
 Record = tuple[str, Any]
 Part = TypeVar("Part")

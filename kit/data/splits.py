@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from typing import Any
 
-from kit.data.records import Row
+from kit.episodes import Row
 from kit.errors import KitError
 from kit.images import is_image
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from kit.episodes import Observation, Row
+from kit.episodes import Observation, Record, Row, as_messages
 from kit.errors import KitError
-from kit.evaluation import Record
 from kit.notebook.widgets import Screen, row, sendable, show, visible
 from kit.play import draw_row
 from kit.report.markup import tag
-from kit.report.text import as_messages, shown
+from kit.report.text import shown
 from kit.report.transcript import side_by_side
 from kit.sampling.rollouts import open_game, roll_out
 from kit.task import Task

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 from markupsafe import Markup
 
-from kit.evaluation import Record
+from kit.episodes import Record
 from kit.hardware import GIB, platform
 from kit.notebook.widgets import Screen, bundle, show
 from kit.report.charts import chart_grid

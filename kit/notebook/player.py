@@ -6,9 +6,9 @@ from functools import partial
 
 import ipywidgets
 
-from kit.episodes import Turn
+from kit.episodes import Turn, expert_reply
 from kit.notebook.widgets import Screen, row, sendable, visible
-from kit.play import draw_row, expert_reply, format_hint
+from kit.play import draw_row, format_hint
 from kit.report.markup import div, folded, tag, verbatim
 from kit.report.transcript import heading, turns
 from kit.sampling.rollouts import Game, open_game

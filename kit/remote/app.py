@@ -19,7 +19,7 @@ from kit.remote import served
 from kit.remote.wires import FAULT
 from kit.runs.identity import digest
 from kit.sampling.rollouts import Game
-from kit.task import Task
+from kit.task import SPLITS, Task
 from kit.version import __version__
 
 
@@ -63,7 +63,7 @@ class TaskEnvironment(Environment):
             if task is not None and task not in self.tasks:
                 raise KitError(f"the server now has another task, {self.main.name}. Serve the run's own again.")
             self.task, self.episode_id = self.tasks[task] if task else self.main, episode_id
-            rows = getattr(self.task, split) if split in served.SPLITS else []
+            rows = getattr(self.task, split) if split in SPLITS else []
             if not rows or (index is not None and index not in range(len(rows))):
                 raise KitError(f"there is no row {index or 0} in the split {split!r}. Try train, dev or test.")
             row = rows[(seed or 0) % len(rows) if index is None else index]

@@ -14,10 +14,9 @@ from kit.remote.http import Http
 from kit.remote.sessions import Server, Session
 from kit.remote.wires import Answer, Socket
 from kit.runs.identity import changes, digest, task_identity
-from kit.task import GrammarSpec, Task
+from kit.task import SPLITS, GrammarSpec, Task
 
 ROUTE, VERSION = "/kit", 1
-SPLITS = ("train", "dev", "test")
 EXPERT = "expert()"
 # What the trainer needs of a task, besides its rows and its grammar.
 CARRIED = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from kit.evaluation import Record
+from kit.episodes import Record
 from kit.runs.run import Run
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"

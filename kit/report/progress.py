@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 from tqdm import tqdm
 
+from kit.episodes import Record
 from kit.errors import say
-from kit.evaluation import Record
 from kit.notebook import in_notebook
 from kit.runs.folder import RunFolder
 

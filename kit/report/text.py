@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.actions import content_text
-from kit.episodes import Message, Observation
+from kit.episodes import as_messages
 
 
 def title(info: dict[str, Any]) -> str:
@@ -62,7 +62,3 @@ def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], coun
 def shown(observation: Any) -> str:
     """An observation's latest message."""
     return content_text(as_messages(observation)[-1]["content"])
-
-
-def as_messages(observation: Observation) -> list[Message]:
-    return [{"role": "user", "content": observation}] if isinstance(observation, str) else observation

@@ -9,12 +9,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from kit.episodes import Message, Observation
+from kit.episodes import Message, Observation, Record, as_messages
 from kit.errors import KitError
-from kit.evaluation import Record
 from kit.images import open_image
 from kit.report.markup import div, folded, tag, verbatim
-from kit.report.text import as_messages
 
 PICTURE_SIDE = 640
 LONGEST_TEXT = 20_000

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-Row = dict[str, Any]
+from kit.episodes import Row
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

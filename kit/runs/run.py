@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit import evaluation
+from kit.episodes import Record
 from kit.errors import KitError, say
 from kit.hardware import detect
 from kit.notebook.failures import letting_go
@@ -142,7 +143,7 @@ class Run:
             )
         policy = self._untrained(task)
 
-        def score(label: str, samples: int = 0) -> list[evaluation.Record]:
+        def score(label: str, samples: int = 0) -> list[Record]:
             return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
 
         if not own or (task.grammar is not None and not grammar):

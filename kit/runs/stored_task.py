@@ -9,9 +9,8 @@ from kit.errors import KitError
 from kit.runs.folder import RunFolder
 from kit.runs.identity import code_digest
 from kit.sources import find_task
-from kit.task import Task
+from kit.task import SPLITS, Task
 
-_SPLITS = ("train", "dev", "test")
 _PLAIN_FIELDS = (
     "name",
     "grammar",
@@ -35,7 +34,7 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
     entry["concurrency"] = task.open_at_once()
     if task.source:
         return entry | {"source": task.source}
-    for split in _SPLITS:
+    for split in SPLITS:
         folder.write(f"rows/{split}.jsonl", getattr(task, split))
     if task.scorer is None:
         return entry | {"env": _reference(task.make_env)}
@@ -51,7 +50,7 @@ def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
         return reconnect(**entry["source"]["arguments"])
     if "source" in entry:
         return find_task(entry["source"]["task"], entry["source"]["arguments"])
-    train, dev, test = (folder.with_whole_paths(folder.read(f"rows/{split}.jsonl")) for split in _SPLITS)
+    train, dev, test = (folder.with_whole_paths(folder.read(f"rows/{split}.jsonl")) for split in SPLITS)
     rewards = {name: (_follow(call), weight) for name, (call, weight) in entry.get("rewards", {}).items()}
     calls: dict[str, Any] = {name: _follow(entry[name]) for name in ("env", "success") if entry.get(name)}
     if "grammar_function" in entry:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kit import config_file, evaluation
-from kit.episodes import Episode, Turn
+from kit.episodes import Episode, Record, Turn
 from kit.errors import KitError, say
 from kit.images import images_in
 from kit.mirrors import Mirror
@@ -179,7 +179,7 @@ class Job:
         except (KitError, OSError, RuntimeError) as error:
             say(f"Could not save on stopping ({error}). Train again to resume from the last checkpoint.")
 
-    def _evaluate(self, name: str, label: str) -> list[evaluation.Record]:
+    def _evaluate(self, name: str, label: str) -> list[Record]:
         records = evaluation.score(self.policy, self.task, self.task.test, label)
         self.folder.write(f"evals/{name}.jsonl", records)
         if records:
@@ -190,7 +190,7 @@ class Job:
             )
         return records
 
-    def _unaided(self, trained: list[evaluation.Record]) -> dict[str, Any] | None:
+    def _unaided(self, trained: list[Record]) -> dict[str, Any] | None:
         rows = self.task.test[:UNAIDED_ROWS]
         try:
             free = evaluation.mean_of(evaluation.score(self.policy, self.task, rows, "No grammar", grammar=False))

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from kit.episodes import Record, as_messages
 from kit.errors import KitError, say
 from kit.images import map_images
 
-Record = dict[str, Any]
 EPISODES_EVERY = 10
 # The defaults of `tracking`.
 VARIABLES = {"project": "WANDB_PROJECT", "entity": "WANDB_ENTITY", "group": "WANDB_RUN_GROUP"}
@@ -59,7 +59,7 @@ class Tracking:
                 self.close()
                 raise KitError(f"{name} could not start ({error}). Mend that, or take it out of report_to.") from error
 
-    def step(self, row: Record, best: Record, worst: Record) -> None:
+    def step(self, row: dict[str, Any], best: Record, worst: Record) -> None:
         step = row["step"]
         figures = {name if "/" in name else f"train/{name}": value for name, value in row.items() if name != "step"}
         self.figures(step, figures)
@@ -67,7 +67,7 @@ class Tracking:
             shown = {"best": _shown(best), "worst": _shown(worst)}
             self._each(lambda tracker: tracker.episodes(step, shown))
 
-    def result(self, step: int, held_out: Record) -> None:
+    def result(self, step: int, held_out: dict[str, Any]) -> None:
         low, high = held_out["gain_ci"] or (None, None)
         figures = held_out | {"gain_low": low, "gain_high": high}
         self.figures(step, {f"held_out/{name}": value for name, value in figures.items()})
@@ -209,7 +209,7 @@ class Weave:
         self._client.flush()
 
     @contextmanager
-    def _call(self, name: str, inputs: Record, output: Record, parent: Any = None) -> Iterator[Any]:
+    def _call(self, name: str, inputs: dict[str, Any], output: dict[str, Any], parent: Any = None) -> Iterator[Any]:
         call = self._client.create_call(name, inputs, parent, use_stack=False)
         yield call
         self._client.finish_call(call, output)
@@ -245,8 +245,7 @@ def _rows(step: int, episodes: dict[str, Record]) -> list[list[Any]]:
 def _transcript(record: Record) -> str:
     lines = []
     for turn in record["turns"]:
-        seen = turn["observation"]
-        messages = [{"role": "user", "content": seen}] if isinstance(seen, str) else seen
+        messages = as_messages(turn["observation"])
         lines += [f"{message.get('role')}: {message.get('content')}" for message in messages]
         lines.append(f"model (reward {turn['reward']:g}): {turn['reply']}")
     return "\n\n".join(lines)

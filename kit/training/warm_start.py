@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from tqdm.auto import trange
 
-from kit.episodes import Episode, Row, Turn
+from kit.episodes import Episode, Row, Turn, expert_reply
 from kit.errors import KitError
 from kit.policy import Policy
 from kit.sampling.rollouts import play_fixed
@@ -65,7 +65,7 @@ def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[tuple[Has
 
 
 def _expert(env: object, row: Row) -> str:
-    reply = env.expert() if hasattr(env, "expert") else None
+    reply = expert_reply(env)
     if reply is None:
         raise KitError('A warm start needs right replies: give the rows an "answer", or the environment an expert().')
     return reply
