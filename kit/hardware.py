@@ -1,6 +1,8 @@
 """Which machine this is."""
 
+import gc
 import os
+import sys
 from dataclasses import dataclass
 
 from kit.errors import KitError
@@ -50,6 +52,13 @@ def detect() -> Hardware:
     room = min(free + torch.cuda.memory_reserved(), total * torch.cuda.get_per_process_memory_fraction())
     usable = (room - torch.cuda.memory_allocated()) / GIB
     return Hardware(torch.cuda.get_device_name(), usable, torch.cuda.get_device_capability(), ram)
+
+
+def release_memory() -> None:
+    """Hand back what nothing refers to any more. It never imports torch."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def platform() -> str:

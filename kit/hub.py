@@ -15,6 +15,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineMod
 from huggingface_hub.utils import validate_repo_id
 
 from kit.errors import KitError, say
+from kit.hardware import platform
 
 T = TypeVar("T")
 
@@ -166,11 +167,11 @@ def _logged_in() -> str | None:
 
 
 def _notebook_secret() -> str | None:
-    if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:  # First, because Kaggle also sets Colab's variable.
+    if platform() == "kaggle":
         from kaggle_secrets import UserSecretsClient
 
         return UserSecretsClient().get_secret("HF_TOKEN")
-    if "COLAB_RELEASE_TAG" in os.environ:
+    if platform() == "colab":
         from google.colab import userdata
 
         return userdata.get("HF_TOKEN")

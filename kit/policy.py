@@ -1,6 +1,5 @@
 """A loaded model with its sampler and learner: the fastest pair that agrees with the reference on this machine."""
 
-import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from kit.adapters import adapter_weights
 from kit.errors import KitError, say
 from kit.fast.agreement import disagreement
 from kit.fast.decoder import Decoder, Unsupported
+from kit.hardware import release_memory
 from kit.models import load_model
 from kit.planning import Plan
 from kit.sampling.chat import Chat
@@ -85,8 +85,7 @@ class Policy:
 
     def free_memory(self) -> None:
         self.sampler.forget(free_memory=True)
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_memory()
 
     def weights(self) -> dict[str, torch.Tensor]:
         return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}

@@ -1,7 +1,6 @@
 """A box in which to try the trained model beside the untrained one."""
 
 import copy
-import gc
 import random
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import ipywidgets
 
 from kit.episodes import Observation, Record, Row, as_messages
 from kit.errors import KitError
+from kit.hardware import release_memory
 from kit.notebook.widgets import Screen, row, sendable, show, visible
 from kit.play import draw_row
 from kit.report.markup import tag
@@ -82,11 +82,8 @@ class ChatBox:
         return episode.record()
 
     def _unload(self) -> None:
-        import torch
-
         self._policy = None
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_memory()
         visible(self.unload, False)
 
 

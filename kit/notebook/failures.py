@@ -1,13 +1,12 @@
 """A notebook keeps its last exception, and with it every variable of every frame: the model, on the GPU."""
 
 import functools
-import gc
-import sys
 import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from kit.errors import KitError
+from kit.hardware import release_memory
 from kit.notebook import in_notebook
 
 P = ParamSpec("P")
@@ -38,6 +37,4 @@ def _let_go(error: BaseException) -> None:
     if isinstance(error, KitError | KeyboardInterrupt):
         # Its cause, such as a reward that crashed, is still shown.
         error.__traceback__ = None
-    gc.collect()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()
+    release_memory()

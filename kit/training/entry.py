@@ -1,9 +1,7 @@
 """`kit.train`: settle what was asked, make sure that nothing will be lost or overwritten, and run the job."""
 
-import gc
 import re
 import shutil
-import sys
 import time
 import uuid
 from dataclasses import asdict
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.doctor import versions
 from kit.errors import KitError, say
-from kit.hardware import GIB
+from kit.hardware import GIB, release_memory
 from kit.notebook.failures import letting_go
 from kit.parallel.starting import count_processes, launched, workers
 from kit.planning import Plan
@@ -92,7 +90,7 @@ def train(
                 _check_disk(settings, folder, merging=bool(push))
                 _run_job(settings, folder, earlier, identity, check, copy, began, hooks)
         finally:
-            _release_gpu()
+            release_memory()
             if copy and folder.holds_a_run():
                 copy.send(folder.path)
                 copy.close()
@@ -165,9 +163,3 @@ def _run_job(
             mended = earlier["identity"] | {name: identity[name] for name in CODE}
             folder.update(identity=mended, task=store_task(settings.task, folder))
         job.run()
-
-
-def _release_gpu() -> None:
-    gc.collect()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()
