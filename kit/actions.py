@@ -88,6 +88,16 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that refuses a repeated key."""
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f'the key "{key}" is given twice')
+        result[key] = value
+    return result
+
+
 def _essence(action: dict[str, Any], key: str) -> dict[str, Any]:
     return {field: value for field, value in action.items() if field == key or field not in _COMMENTARY}
 
@@ -143,13 +153,6 @@ def _parse_object(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        raise ValueError("a key is given twice")
-    return result
-
-
 def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal} is not a finite number")
@@ -157,4 +160,4 @@ def _finite(literal: str) -> float:
 
 
 # strict=False admits raw line breaks in strings, which models write whenever a field holds code.
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite, strict=False)

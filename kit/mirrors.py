@@ -1,6 +1,5 @@
 """A copy of a run folder that outlives the machine: in another folder (Drive), or in a private Hub repo."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -9,9 +8,9 @@ import threading
 from pathlib import Path
 
 from kit.errors import KitError, say
+from kit.runs.folder import RUN, file_digest
 from kit.stores import FolderStore, HubStore, Store
 
-RUN = "run.json"
 # The hash of each file that the mirror was sent: it tells what is unchanged, and what is ours to delete.
 INDEX = ".mirror.json"
 
@@ -146,8 +145,7 @@ class Mirror:
         shutil.copyfile(source, copy)
         if name.endswith(".jsonl") and not name.startswith("checkpoints/"):
             os.truncate(copy, copy.read_bytes().rfind(b"\n") + 1)  # Its last line may be half written.
-        with copy.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(copy)
         self._hashes[name] = (stamp, digest)
         return digest
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kit.actions import unique_keys
 from kit.data.columns import Wanted, fold
 from kit.data.records import MAX_DEPTH, BadData, Record, choose_part, refuse_split
 
@@ -54,7 +55,7 @@ def _is_chat(value: Any) -> bool:
 
 def _values(text: str) -> Iterator[Record]:
     """Each value in the text, or in the one array that is the text, with the line on which it starts."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False)
+    decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
     start, end = _skip(text, 0), len(text.rstrip())
     in_array = text.startswith("[", start) and not re.match(r"\[.*\][ \t]*\n\s*\[", text[start : start + 1_000_000])
     if in_array:
@@ -80,12 +81,3 @@ def _values(text: str) -> Iterator[Record]:
 def _skip(text: str, position: int) -> int:
     space = _SPACE.match(text, position)
     return space.end() if space else position
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in result:
-            raise ValueError(f'the key "{key}" is given twice')
-        result[key] = value
-    return result

@@ -1,6 +1,5 @@
 """Checkpoints: whole or absent, verified before use, and pruned only once a newer one is safe."""
 
-import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from kit.errors import KitError, say
-from kit.runs.folder import replacing
+from kit.runs.folder import file_digest, replacing
 
 STATE, MANIFEST = "state.pt", "manifest.json"
 # One to resume from, and one in case that is damaged.
@@ -22,7 +21,7 @@ def save(run: Path, step: int, state: dict[str, Any], keep: int = KEPT) -> None:
             scratch.mkdir()
             with (scratch / STATE).open("wb") as file:
                 torch.save(state, file)
-            (scratch / MANIFEST).write_text(json.dumps({STATE: _digest(scratch / STATE)}))
+            (scratch / MANIFEST).write_text(json.dumps({STATE: file_digest(scratch / STATE)}))
     except (OSError, RuntimeError) as error:
         raise KitError(
             f"Could not write the checkpoint of step {step} in {run} ({error}). Earlier ones are whole: "
@@ -59,11 +58,6 @@ def _discard(folder: Path) -> None:
 
 def _is_sound(folder: Path) -> bool:
     try:
-        return json.loads((folder / MANIFEST).read_text())[STATE] == _digest(folder / STATE)
+        return json.loads((folder / MANIFEST).read_text())[STATE] == file_digest(folder / STATE)
     except (OSError, ValueError, KeyError, TypeError):
         return False
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

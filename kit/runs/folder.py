@@ -1,5 +1,6 @@
 """The run folder, as `docs/run-folder.md` describes it. No file in it is ever seen half written."""
 
+import hashlib
 import json
 import os
 import re
@@ -117,6 +118,11 @@ def replacing(target: Path) -> Iterator[Path]:
         _remove(old)
     finally:
         _remove(scratch)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_stored(image: Any) -> bool:
