@@ -99,14 +99,7 @@ class Http:
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """A call that is safe to repeat, tried until the server answers it. Raises EnvUnavailable if it never does."""
-
-        def once() -> httpx.Response:
-            response = self.send(method, path, **options)
-            if response.is_server_error and response.status_code != 501:
-                raise Outage(f"{self.address.url}{path} answered HTTP {response.status_code}")
-            return response
-
-        return self.backoff.retry(once)
+        return self.backoff.retry(lambda: self._send_expecting_no_crash(method, path, **options))
 
     def wait_until_up(self, path: str = "/health", seconds: float | None = None) -> None:
         """Any answer of the server's own will do, as not every server has this route."""
@@ -115,8 +108,7 @@ class Http:
         def once() -> None:
             nonlocal announced
             try:
-                if (status := self.send("GET", path).status_code) >= 500 and status != 501:
-                    raise Outage(f"{self.address.url}{path} answered HTTP {status}")
+                self._send_expecting_no_crash("GET", path)
             except Outage:
                 if not announced:
                     say(f"Waiting up to {seconds:g} s for {self.address.url}.")
@@ -128,8 +120,12 @@ class Http:
         except EnvUnavailable as outage:
             raise KitError(f"After {seconds:g} s, {outage}. Start the server, or check its address.") from None
 
-    def close(self) -> None:
-        self._client.close()
+    def _send_expecting_no_crash(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A server error is an outage too, except 501, which only says that there is no such route."""
+        response = self.send(method, path, **options)
+        if response.is_server_error and response.status_code != 501:
+            raise Outage(f"{self.address.url}{path} answered HTTP {response.status_code}")
+        return response
 
 
 @functools.cache
