@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from kit import tasks
 from kit.commands import Result
 from kit.errors import KitError
 from kit.version import __version__
@@ -18,7 +19,7 @@ COMMAND_MODULES = (
     "kit.commands.runs",
     "kit.commands.looking",
     "kit.remote.serve",
-    "kit.tasks.screen.server",
+    *tasks.COMMAND_MODULES,
     "kit.notebook.commands",
 )
 

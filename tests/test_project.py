@@ -59,3 +59,11 @@ def test_the_core_imports_no_task():
     assert not [
         path for path in core if re.search(r"^\s*(from|import) kit\.tasks", path.read_text(encoding="utf-8"), re.M)
     ]
+
+
+def test_only_the_list_of_tasks_and_a_task_itself_name_its_package():
+    tasks = ROOT / "kit/tasks"
+    for package in (path.parent for path in tasks.glob("*/task.py")):
+        others = [path for path in (ROOT / "kit").rglob("*.py") if path.parent != package]
+        naming = {path for path in others if re.search(rf"kit\.tasks\.{package.name}\b", path.read_text("utf-8"))}
+        assert naming == {tasks / "__init__.py"}

@@ -1,4 +1,4 @@
-"""The commands `eval` and `export`."""
+"""The commands `eval`, `export` and `report`, which take a run folder."""
 
 import argparse
 from pathlib import Path
@@ -26,6 +26,9 @@ def add_commands(command: AddCommand) -> None:
     export.add_argument("--push", metavar="REPO")
     export.add_argument("--what", choices=("merged", "adapter", "both"), default="merged", help="what to push")
     export.add_argument("--public", action="store_true", help="a new repo is private unless this is given")
+    report = command(_report, "Write a run's curves, result and episodes as one HTML file.")
+    report.add_argument("run", type=Path, help="the run folder")
+    report.add_argument("--out", type=Path, metavar="FILE", help="by default the run's report.html")
 
 
 def _eval(args: argparse.Namespace) -> Result:
@@ -50,3 +53,7 @@ def _export(args: argparse.Namespace) -> Result:
     if args.push:
         made["pushed"] = run.push(args.push, what=args.what, private=not args.public)
     return Result(made, "\n".join(made.values()))
+
+
+def _report(args: argparse.Namespace) -> Result:
+    return Result(None, str(kit.Run.open(args.run).report(args.out)))

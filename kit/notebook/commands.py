@@ -1,4 +1,4 @@
-"""The commands `notebook`, `stamp` and `report`, which write files to hand to others."""
+"""The commands `notebook` and `stamp`, which get the kit to Colab or Kaggle."""
 
 import argparse
 from pathlib import Path
@@ -8,23 +8,15 @@ from kit.errors import KitError
 from kit.notebook import files
 from kit.notebook.packing import packed_notebook
 from kit.notebook.stamping import stamp
-from kit.runs.run import Run
 
 
 def add_commands(command: AddCommand) -> None:
-    report = command(_report, "Write a run's curves, result and episodes as one HTML file.")
-    report.add_argument("run", type=Path, help="the run folder")
-    report.add_argument("--out", type=Path, metavar="FILE", help="by default the run's report.html")
     notebook = command(_notebook, "Write a notebook that carries the kit inside it, to upload to Colab or Kaggle.")
     notebook.add_argument("task", help="a built-in task such as ad-review; your-own-task; or file.py:name")
     notebook.add_argument("--out", type=Path, metavar="FILE", required=True, help="the .ipynb file to write")
     stamping = command(_stamp, "In a checkout, write the set-up cell into every notebook, and the badges.")
     stamping.add_argument("url", nargs="?", help="the repository's public address; left out, it stays as it is")
     stamping.add_argument("--branch", default="main", help="the branch or tag that notebooks open and install")
-
-
-def _report(args: argparse.Namespace) -> Result:
-    return Result(None, str(Run.open(args.run).report(args.out)))
 
 
 def _notebook(args: argparse.Namespace) -> Result:

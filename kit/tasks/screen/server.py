@@ -6,8 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from kit import KitError
 from kit.commands import AddCommand, Result
-from kit.errors import KitError
 
 LONGEST_REQUEST = 1 << 20
 
