@@ -1,1 +1,1 @@
-"""What leaves a run: the merged model, its GGUF file and its model card."""
+"""What leaves a run: the merged model, and its GGUF file."""

@@ -1,1 +1,1 @@
-"""Plots and summaries of a run."""
+"""Plots and summaries of a run, and its model card."""

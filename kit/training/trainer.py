@@ -26,7 +26,7 @@ from kit.training.updating import free_in, per_token, within_memory
 Batch = dict[str, Any]
 # Entropy's pull on an option fades with that option's probability, so one that is punished early never returns,
 # even where it is right. The pull of the mean log-probability does not fade. This is its share of the bonus:
-# at 0.4 no state ever settled, and their noise drowned the hard one.
+# at 0.4 no state settles, and the noise of the easy ones drowns the hard one.
 COVERAGE = 0.1
 
 
