@@ -2,7 +2,6 @@
 
 import random
 
-from kit import KitError
 from kit.tasks.ads.adverts import write_advert
 from kit.tasks.ads.signals import HISTORY, ID, IMAGE, LABELS, PAGE, draw_signal
 
@@ -25,8 +24,6 @@ NOTHING_FOUND = "nothing that bears on these rules"
 
 def generate(count: int, level: str, split: str, seed: int) -> list[dict]:
     """Kinds and verdicts alternate, so that every 18 cases hold each pairing once."""
-    if level not in LEVELS:
-        raise KitError(f'Ad review has no level "{level}". Choose one of {", ".join(LEVELS)}.')
     rng = random.Random(f"{seed} {level} {split}")
     cases, seen = [], set()
     for index in range(count):

@@ -6,9 +6,10 @@ from functools import partial
 
 from kit import KitError, Task
 from kit.sources import repeatable
-from kit.tasks.ads.cases import generate
+from kit.tasks.ads.cases import LEVELS, generate
 from kit.tasks.ads.env import ACTIONS, MAX_STEPS, REWARDS, VERDICTS, AdReview, write_action
 from kit.tasks.ads.original import original_server
+from kit.tasks.common import HARDER, check_level, rewards_with
 
 SHORT_INSTRUCTIONS = "Review the advert."
 INSTRUCTIONS = f"""You review adverts. Each turn you see the case file and take one action.
@@ -57,8 +58,7 @@ def ad_review(
         The rest are whole episodes. Left out, it is 1 at the easy level and 0.5 above.
     test_cases: how many held-out episodes to score; these are always whole.
     """
-    if unknown := sorted(set(rewards or {}) - set(REWARDS)):
-        raise KitError(f"Ad review has no reward {unknown[0]!r}. Its rewards are {', '.join(REWARDS)}.")
+    check_level(level or None, LEVELS, "Ad review")
     if mid_episode is not None and not 0 <= mid_episode <= 1:
         raise KitError(f"mid_episode is a share from 0 to 1, not {mid_episode}.")
     options = {"instructions": instructions, "rewards": rewards, "mid_episode": mid_episode, "test_cases": test_cases}
@@ -66,7 +66,7 @@ def ad_review(
     level = level or "hard"
     easy = level == "easy"
     prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
-    env = partial(AdReview, prompt, REWARDS | (rewards or {}), not easy)
+    env = partial(AdReview, prompt, rewards_with(rewards, REWARDS, "Ad review"), not easy)
     share = (1.0 if easy else 0.5) if mid_episode is None else mid_episode
     rng = random.Random(seed)
     train = generate(TRAIN_CASES, level, "train", seed)
@@ -86,7 +86,7 @@ def ad_review(
         shuffle="case",
         settings=EASY_SETTINGS if easy else None,
         small=small,
-        harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),
+        harder=HARDER.get(level),
         remote=original_server(prompt, None if easy else SCHEMA),
     )
 

@@ -12,6 +12,7 @@ from typing import Any
 from kit import KitError, Task
 from kit.errors import say
 from kit.sources import repeatable
+from kit.tasks.common import HARDER, check_level, saying
 from kit.tasks.maths import data
 from kit.tasks.maths.env import CLOSE, REWARDS, MathWithPython, right_answer, write_call
 from kit.tasks.maths.problems import LEVELS
@@ -143,7 +144,7 @@ def math_python(
         settings=(EASY_SETTINGS if easy else {})
         | {"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]},
         small=small,
-        harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or "", "a harder dataset="),
+        harder=HARDER.get(level or "", "a harder dataset="),
     )
 
 
@@ -154,8 +155,7 @@ def _check(given: dict[str, Any]) -> None:
     for name in ("dataset", "test_dataset", "examples", "instructions", "template", "level"):
         if not isinstance(given[name], str | None):
             raise KitError(f"{name} must be a string, not a {type(given[name]).__name__}. Give data by a file's path.")
-    if given["level"] not in (None, *LEVELS):
-        raise KitError(f'Maths with Python has no level "{given["level"]}". Choose {", ".join(LEVELS)}.')
+    check_level(given["level"], LEVELS, "Maths with Python")
     for name in ("dataset", "subset", "split", "input_key", "answer_key", "test_dataset", "test_split"):
         if given[name] and given["level"]:
             raise KitError(f"A level means generated problems, which take no {name}. Give one or the other.")
@@ -205,9 +205,6 @@ def _easy_grammar(env: MathWithPython) -> list[str] | str:
 
 
 def _fixed_policies(train: data.Rows, operations: bool) -> dict[str, Callable[[Any, dict], str]]:
-    def always(reply: str) -> Callable[[Any, dict], str]:
-        return lambda env, row: reply
-
     def operate(operator: str) -> Callable[[Any, dict], str]:
         """The best that a policy can do without reading the words."""
 
@@ -218,7 +215,7 @@ def _fixed_policies(train: data.Rows, operations: bool) -> dict[str, Callable[[A
         return policy
 
     common = Counter(map(right_answer, train[:2000])).most_common(3)
-    policies = {f"always {reply}": always(reply) for reply, _ in common}
+    policies = {f"always {reply}": saying(reply) for reply, _ in common}
     return policies | {
         f"larger {operator} smaller, by Python": operate(operator) for operator in OPERATORS if operations
     }

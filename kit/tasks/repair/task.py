@@ -8,6 +8,7 @@ from typing import Any
 
 from kit import KitError, Task
 from kit.sources import repeatable
+from kit.tasks.common import HARDER, rewards_with, saying
 from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
 from kit.tasks.repair.original import original_server
 from kit.tasks.repair.rows import LEVELS, rows_of
@@ -87,7 +88,7 @@ def code_repair(
     settings = _with_variables({})
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
-        env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards or {}), turns),
+        env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards), turns),
         # Runs with different seeds are scored on the same rows.
         dev=_rows(level, "dev", min(DEV_CASES, test_cases), 0),
         test=_rows(level, "test", test_cases, 0),
@@ -102,11 +103,11 @@ def code_repair(
         episode_tokens=8 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
-        else {"change nothing": lambda env, row: write_call("run_tests")},
+        else {"change nothing": saying(write_call("run_tests"))},
         settings=settings,
         remote=original_server(level) | {"settings": settings},
         small=partial(_for_a_small_model, build) if easy else None,
-        harder={"easy": 'level="medium"', "medium": 'level="hard"', "all": 'level="hard"'}.get(level),
+        harder=(HARDER | {"all": 'level="hard"'}).get(level),
     )
 
 
@@ -136,16 +137,13 @@ def _checked_level(level: str, name: str) -> str:
     return level
 
 
-def _checked_rewards(rewards: dict[str, float]) -> dict[str, float]:
+def _checked_rewards(changes: dict[str, float] | None) -> dict[str, float]:
+    rewards = rewards_with(changes, REWARDS, "Code repair")
     for name, value in rewards.items():
-        if name not in REWARDS:
-            raise KitError(f"Code repair has no reward {name!r}. Its rewards are {', '.join(REWARDS)}.")
         cost = REWARDS[name] < 0
-        if not isinstance(value, int | float) or not math.isfinite(value) or (value > 0 if cost else value < 0):
-            raise KitError(
-                f"The reward {name!r} must be a number, zero or {'less' if cost else 'more'}, not {value!r}."
-            )
-    return REWARDS | rewards
+        if value > 0 if cost else value < 0:
+            raise KitError(f"The reward {name!r} must be zero or {'less' if cost else 'more'}, not {value!r}.")
+    return rewards
 
 
 def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kit import KitError, Task
 from kit.sources import repeatable
+from kit.tasks.common import HARDER, check_level, rewards_with, saying
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
 from kit.tasks.screen.client import ROUTED_STEPS, Arena, Pool
@@ -96,7 +97,7 @@ def desktop(
     env = partial(
         Desktop if folder else partial(GeneratedDesktop, form),
         prompt,
-        REWARDS | (rewards or {}),
+        rewards_with(rewards, REWARDS, "The desktop"),
         blank=blank,
         pool=pool,
         judge=make_judge(judge, judge_model) if judge else None,
@@ -127,16 +128,15 @@ def desktop(
         max_new_tokens=96 if easy else 160,
         prompt_tokens=len(prompt) // 3 + 64 + 20 * (most_steps - 1),
         episode_tokens=32 if easy else 160,
-        baselines={name: partial(_say, reply) for name, reply in fixed.items()},
+        baselines={name: saying(reply) for name, reply in fixed.items()},
         settings=settings,
         small=small,
-        harder={"easy": 'level="medium"', "medium": 'level="hard"'}.get(level or ""),
+        harder=HARDER.get(level or ""),
     )
 
 
 def _check_options(level: str | None, given: dict[str, Any]) -> None:
-    if level is not None and level not in SIZES:
-        raise KitError(f"The desktop has no level {level!r}. Its levels are {', '.join(SIZES)}.")
+    check_level(level, SIZES, "The desktop")
     if level and given["folder"]:
         raise KitError("A level is a set of generated layouts, and a folder is a set of your own. Give one of the two.")
     if not given["folder"] and (
@@ -147,9 +147,6 @@ def _check_options(level: str | None, given: dict[str, Any]) -> None:
         raise KitError(f'form is "text" or "json", not {given["form"]!r}.')
     if given["prompt"] and "{goal}" not in given["prompt"]:
         raise KitError("The prompt never tells the model what to do. Put {goal} in it.")
-    for name, value in (given["rewards"] or {}).items():
-        if name not in REWARDS or not isinstance(value, int | float):
-            raise KitError(f"rewards has {name!r}: {value!r}. It takes numbers for {', '.join(REWARDS)}.")
     for name in ("test_cases", "seed"):
         if type(given[name]) is not int or not 0 <= given[name] < LAYOUTS_APART:
             raise KitError(f"{name} must be a whole number from 0 to a million, not {given[name]!r}.")
@@ -195,7 +192,3 @@ def _needs_evaluator(row: dict) -> str | None:
         return "an evaluator"
     foreign = (step for step in row["setup"] if setup_calls(step) is None and step["type"] not in ROUTED_STEPS)
     return next((f'the set-up step "{step["type"]}"' for step in foreign), None)
-
-
-def _say(reply: str, env: Any, row: dict) -> str:
-    return reply
