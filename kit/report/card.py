@@ -77,7 +77,8 @@ def _results(info: dict[str, Any]) -> str:
         return "This model was not evaluated on held-out data."
     rates = _table(("policy", "success"), [(label, f"{rate:.1%}") for label, rate in result_rows(held_out)])
     method = f"Greedy decoding on {held_out['n']} held-out episodes, judged by the task's true outcome."
-    if unaided := held_out.get("without_grammar"):
+    # An outage may have taken all of those first episodes.
+    if (unaided := held_out.get("without_grammar")) and unaided["with_grammar"] is not None:
         method += (
             f" Replies were held to a grammar. On the first {unaided['n']} episodes the trained model scores "
             f"{unaided['with_grammar']:.1%} with it and {unaided['trained']:.1%} without."

@@ -89,8 +89,9 @@ class Run:
         others: list[Any] = list(beside) if isinstance(beside, list | tuple) else [beside]
         figure = plot_runs([self, *others]) if others else plot_run(self.metrics, self._folder.info())
         if file is not None:
-            Path(file).parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(file, dpi=110)
+            path = Path(file).expanduser()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(path, dpi=110)
         return figure
 
     def browse(self) -> None:

@@ -8,9 +8,11 @@ from PIL import Image
 
 import kit
 from kit.cli import main
+from kit.report.card import model_card
 from kit.report.charts import BOTTOM, LEFT, MOST_POINTS, RIGHT, TOP, chart_grid
 from kit.report.curves import panels
 from kit.report.transcript import turns
+from kit.runs.folder import RunFolder
 from tests.made_up import AWKWARD, Page, made_up_run, metrics_row
 
 
@@ -52,6 +54,23 @@ def test_a_run_that_was_stopped_and_lost_its_pictures_is_still_shown(tmp_path, s
     assert "a picture that cannot be read" in text
     assert "After training" not in text
     assert run.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_plot_is_saved_under_the_home_folder_that_its_path_names(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    run.plot("~/curve.png")
+    assert list(tmp_path.rglob("*.png")) == [tmp_path / "home/curve.png"]
+
+
+@pytest.mark.parametrize("with_grammar", [0.75, None])
+def test_the_card_compares_with_and_without_the_grammar_only_where_both_were_scored(run, with_grammar):
+    info = RunFolder(run.path).info()
+    info["task"]["max_new_tokens"] = 8
+    info["held_out"]["without_grammar"] = {"n": 20, "trained": 0.5, "with_grammar": with_grammar}
+    card = model_card(info, "you/model", "adapter", None)
+    assert "| trained | 66.7% |" in card
+    assert ("50.0% without" in card) == (with_grammar is not None)
 
 
 def test_a_report_that_cannot_be_written_is_refused(run, tmp_path):
