@@ -9,6 +9,11 @@ from kit.errors import KitError
 
 DTYPES = ("float16", "bfloat16", "float32")
 MAY_BE_ZERO = ("seed", "warm_start", "choice_entropy", "format_weight", "alpha", "images")
+# Names that are right in another place.
+_ELSEWHERE = {
+    "max_new_tokens": "It is an argument of kit.Task. For one run, set the config's max_completion_length.",
+    "level": "It is an argument of the task: --level, or task_options.level in a config file.",
+}
 
 
 def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
@@ -16,8 +21,12 @@ def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f'Did you mean "{close[0]}"?' if close else f"It has {', '.join(known[:30])}."
-            raise KitError(f'{owner} has no option "{name}". {hint}')
+            hint = (
+                f'Did you mean "{close[0]}"?'
+                if close
+                else f"It has {', '.join(known[:30])}{' and more' * (len(known) > 30)}."
+            )
+            raise KitError(f'{owner} has no option "{name}". {_ELSEWHERE.get(name, hint)}')
 
 
 def check_options(given: Mapping[str, Any], types: Mapping[str, Any], owner: str) -> dict[str, Any]:

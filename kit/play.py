@@ -44,20 +44,30 @@ def format_hint(grammar: GrammarSpec) -> str:
 
 
 def _converse(task: Task, game: Game, pictures: Path) -> None:
-    print("Type each reply on one line." + " A lone ? plays the expert's." * hasattr(game.env, "expert"))
+    print(
+        "Type each reply. A backslash at the end of a line goes on to the next."
+        + " A lone ? plays the expert's." * hasattr(game.env, "expert")
+    )
     seen: set[str] = set()
     hinted = None
     while game.observation is not None:
         if (grammar := task.grammar_for(game.env)) and grammar != hinted:
             print(format_hint(hinted := grammar))
         _show(game.observation, seen, pictures)
-        reply = input("> ")
+        reply = _typed(grammar)
         if reply.strip() == "?" and (expert := expert_reply(game.env)) is not None:
             print(reply := expert)
         game.play(turn := Turn(game.observation, reply))
         print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
     outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
     print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
+
+
+def _typed(grammar: GrammarSpec | None) -> str:
+    reply, listed = input("> "), grammar if isinstance(grammar, list) else []
+    while reply.endswith("\\") or (reply not in listed and any(own.startswith(f"{reply}\n") for own in listed)):
+        reply = reply.removesuffix("\\") + "\n" + input("  ")
+    return reply
 
 
 def _show(observation: Observation, seen: set[str], pictures: Path) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from kit.errors import KitError
+from kit.options import check_names
 from kit.remote.address import Address
 from kit.task import Task
 
@@ -72,6 +73,8 @@ def _builder(name: str) -> tuple[Any, str | None]:
         tasks = importlib.import_module("kit.tasks")
         if name.replace("-", "_") not in tasks.__all__:
             known = ", ".join(task.replace("_", "-") for task in tasks.__all__)
+            if name.endswith((".yaml", ".yml")):
+                raise KitError(f"{name} is no task. For a config file, write --config {name}.")
             raise KitError(f'There is no task "{name}". Choose {known}, or name your own as file.py:name.')
         return getattr(tasks, name.replace("-", "_")), None
     path = Path(file).resolve()
@@ -98,8 +101,11 @@ def _is_url(value: Any) -> bool:
 
 
 def _call(builder: Callable[..., Task], name: str, arguments: dict[str, Any]) -> Task:
+    signature = inspect.signature(builder)
+    if not any(own.kind is own.VAR_KEYWORD for own in signature.parameters.values()):
+        check_names(arguments.keys() - {"level"}, signature.parameters, name)
     try:
-        inspect.signature(builder).bind(**arguments)
+        signature.bind(**arguments)
     except TypeError as error:
         raise KitError(f"{name} cannot be built: {error}.") from None
     return builder(**arguments)

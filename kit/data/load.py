@@ -98,7 +98,7 @@ def _with_pictures(records: list[Record], name: str | None, source: Any) -> list
         return str((folder / Path(value.strip()).expanduser()).resolve()) if isinstance(value, str) else value
 
     columns = records[0][1]
-    column = named(columns, name, "Pass one of them as image=.") if name else "image"
+    column = named(columns, name, "Pass one of them as image=.") if name else _image_column(columns)
     if not name and not any(is_image(picture(row.get(column))) for _, row in records[:100]):
         return records
     moved = []
@@ -109,6 +109,10 @@ def _with_pictures(records: list[Record], name: str | None, source: Any) -> list
             )
         moved.append((place, {key: value for key, value in row.items() if key != column} | {"image": found}))
     return moved
+
+
+def _image_column(columns: Iterable[str]) -> str:
+    return next((column for column in columns if fold(column) == "image"), "image")
 
 
 def _table(source: Iterable[Record]) -> list[Record]:

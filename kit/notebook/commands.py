@@ -25,6 +25,8 @@ def _notebook(args: argparse.Namespace) -> Result:
         raise KitError(f"Colab and Kaggle take only a file that ends in .ipynb, which {out} does not. Name another.")
     if out.resolve() in [path.resolve() for path in files.shipped()]:
         raise KitError(f"{out} is one of the kit's own notebooks. Name another file for the copy.")
+    if out.exists():
+        raise KitError(f"{out} exists, and may hold your edits. Delete it, or name another file.")
     files.write(out, packed_notebook(args.task))
     return Result(None, str(out))
 

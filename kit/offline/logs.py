@@ -98,12 +98,16 @@ def _trajectory(line: bytes, place: str) -> Trajectory:
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", error)
+        reason = str(getattr(error, "msg", error)).removesuffix(" at")
         raise KitError(f"{place} is not JSON in UTF-8 ({reason}). Write one whole object a line.") from None
     if not isinstance(entry, dict):
         raise KitError(f'{place} is {entry!r:.40}. Each line must be an object, with "turns" and rewards.')
     if entry.get("format", FORMAT) != FORMAT:
         raise KitError(f"{place} is in format {entry['format']!r}, and this kit reads {FORMAT}. Upgrade grpo-kit.")
+    if entry.keys() >= {"row", "step", "lost"}:
+        raise KitError(
+            f"{place} is from a run's own episodes. Write a log with `python -m kit export RUN --episodes FILE`."
+        )
     turns = entry.get("turns")
     if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) for turn in turns)):
         raise KitError(f'{place} has no "turns". Give a list of objects, each with a "prompt" and a "response".')

@@ -34,5 +34,6 @@ class Report:
     def enforced(self) -> "Report":
         if not self.ok:
             faults = "\n".join(str(finding) for finding in self.findings if finding.level != "ok")
-            raise KitError(f"This run cannot learn as it stands. (check=False would train all the same.)\n{faults}")
+            way_round = "check=False or --no-check would train all the same."
+            raise KitError(f"This run cannot learn as it stands. ({way_round})\n{faults}")
         return self

@@ -150,6 +150,7 @@ def _signal(episodes: list[Episode], figures: dict[str, float], collector: Colle
         )
     elif figures["cut_off"] > 0.9:
         cause = f"replies are cut off before they answer. Raise max_new_tokens={collector.decoding.max_new_tokens}"
+        cause += ", or the config's max_completion_length, which overrides it"
     else:
         cause = (
             f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}. If that is wrong, "

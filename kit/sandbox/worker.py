@@ -22,6 +22,8 @@ from .guards import confine, usable
 WARM = "cmath dataclasses datetime decimal fractions heapq itertools math random statistics string textwrap unittest"
 # Numerical libraries would start threads, which a box may not.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Arrow, which pandas imports, would print that it could not start a thread.
+ONE_THREAD["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
 
 
 def main() -> None:

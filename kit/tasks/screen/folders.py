@@ -41,6 +41,7 @@ _STEPS: dict[str, tuple[str, Any]] = {
     "sleep": ("seconds", NUMBER),
     "download": ("files", list),
 }
+_QUOTES = "Put a Windows path in single quotes: in double ones a backslash is an escape."
 
 
 def read_folder(folder: str | Path) -> list[dict[str, Any]]:
@@ -67,6 +68,14 @@ def pick(rows: list[dict[str, Any]], wanted: Sequence[str] | str, option: str) -
     return [row for row in rows if row["id"] in names or row["name"] in names]
 
 
+def _check_paths(entry: Any) -> None:
+    if isinstance(entry, list | dict):
+        for name, value in entry.items() if isinstance(entry, dict) else enumerate(entry):
+            if name in ("path", "dest", "open") and isinstance(value, str) and any(letter < " " for letter in value):
+                raise KitError(f"the path {value!r} holds a control character. {_QUOTES}")
+            _check_paths(value)
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".json":
@@ -74,13 +83,14 @@ def _read(path: Path) -> dict[str, Any]:
         # Through JSON, so that a date among raw parameters can be stored and sent.
         return json.loads(json.dumps(_task(yaml.safe_load(path.read_bytes()), path.stem), default=str))
     except (OSError, ValueError, yaml.YAMLError) as error:
-        raise KitError(f"{path}: {error}") from None
+        raise KitError(f"{path}: {error}" + f". {_QUOTES}" * ("double-quoted" in str(error))) from None
 
 
 def _task(data: Any, stem: str) -> dict[str, Any]:
     if isinstance(data, dict) and type(data.get("id")) is int:
         data["id"] = str(data["id"])
     task = _defaults(stem) | _fields(data, "the task", {}, _TASK)
+    _check_paths(task)
     _one_of(task["combine"], ("and", "or"), "combine")
     if task["max_steps"] < 1:
         raise KitError("max_steps must be 1 or more.")
