@@ -16,6 +16,7 @@ from kit.policy import Policy
 from kit.report.progress import watch
 from kit.runs import checkpoints
 from kit.runs.folder import EPISODES, METRICS, RunFolder
+from kit.training.advantages import groups_of
 from kit.training.collecting import Collector, describe
 from kit.training.settings import Settings
 from kit.training.stopping import StopSignals
@@ -186,7 +187,8 @@ class Supervisor(TrainerCallback):
                 "peak_gib": torch.cuda.max_memory_allocated() / GIB,
             }
         self.folder.append(METRICS, [row])
-        ranked = sorted(episodes[:group], key=lambda episode: episode.reward)
+        scored = (own for some in groups_of(episodes, group) if (own := [e for e in some if not e.lost]))
+        ranked = sorted(next(scored), key=lambda episode: episode.reward)
         records = best, worst = [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0])]
         if self.settings.log_episodes == "all":
             records = [{"step": step, "group": n // group} | e.record(ids=True) for n, e in enumerate(episodes)]

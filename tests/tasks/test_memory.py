@@ -207,7 +207,7 @@ def test_cutting_loses_nothing_and_keeps_the_size(size):
     [
         ({"level": "simple"}, "no level 'simple'"),
         ({"rewards": {"exit": 1}}, "no reward 'exit'"),
-        ({"rewards": {"format": float("nan")}}, "Give a number"),
+        ({"rewards": {"format": float("nan")}}, "must be a number"),
         ({"level": "hard", "chunks": 2}, "3 or more"),
         ({"memory_size": 0}, "1 or more"),
         ({"exit_gate": "no"}, "True or False"),

@@ -59,7 +59,9 @@ def ad_review(
     test_cases: how many held-out episodes to score; these are always whole.
     """
     check_level(level or None, LEVELS, "Ad review")
-    if mid_episode is not None and not 0 <= mid_episode <= 1:
+    if not isinstance(test_cases, int) or test_cases < 0:
+        raise KitError(f"test_cases must be a whole number, zero or more, not {test_cases!r}.")
+    if mid_episode is not None and not (isinstance(mid_episode, int | float) and 0 <= mid_episode <= 1):
         raise KitError(f"mid_episode is a share from 0 to 1, not {mid_episode}.")
     options = {"instructions": instructions, "rewards": rewards, "mid_episode": mid_episode, "test_cases": test_cases}
     small = None if level else partial(ad_review, "easy", seed=seed, **options)  # type: ignore[arg-type]

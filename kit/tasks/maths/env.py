@@ -33,7 +33,8 @@ class MathWithPython:
         self.computed = False
         chat = [{"role": "user", "content": row["prompt"]}] if isinstance(row["prompt"], str) else row["prompt"]
         *earlier, last = chat
-        self.question = str(last["content"])
+        parts = last["content"] if isinstance(last["content"], list) else [{"text": last["content"]}]
+        self.question = "".join(str(part.get("text", "")) for part in parts)
         # Chat templates allow one system message, and only first.
         system = "\n\n".join(filter(None, [self.system, *(m["content"] for m in earlier if m["role"] == "system")]))
         return [

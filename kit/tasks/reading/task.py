@@ -1,6 +1,5 @@
 """The memory controller as a task: its prompts, rows, settings and fixed policies."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 
 from kit import KitError, Task
 from kit.sources import repeatable
+from kit.tasks.common import HARDER, check_level, rewards_with
 from kit.tasks.reading.documents import read_documents
 from kit.tasks.reading.env import REWARDS, Reading, Rules, write_reply
 from kit.tasks.reading.levels import LEVELS
@@ -120,7 +120,7 @@ def memory(
         shuffle="deal" if documents is None else None,
         settings=SETTINGS,
         small=small,
-        harder=None if documents else {"easy": 'level="medium"', "medium": 'level="hard"'}.get(level),
+        harder=None if documents else HARDER.get(level),
     )
 
 
@@ -131,13 +131,8 @@ def _for_a_small_model(options: dict[str, Any]) -> Task:
 
 
 def _check(level: str, options: dict[str, Any]) -> None:
-    if level not in LEVELS:
-        raise KitError(f"The memory task has no level {level!r}. Choose {', '.join(LEVELS)}.")
-    for name, value in (options["rewards"] or {}).items():
-        if name not in REWARDS:
-            raise KitError(f"The memory task has no reward {name!r}. Its rewards are {', '.join(REWARDS)}.")
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            raise KitError(f"The reward {name!r} is {value!r}. Give a number.")
+    check_level(level, LEVELS, "The memory task")
+    rewards_with(options["rewards"], REWARDS, "The memory task")
     if not isinstance(options["exit_gate"], bool):
         raise KitError(f"exit_gate must be True or False, not {options['exit_gate']!r}.")
     for name in ("memory_size", "chunk_size", "chunks", "test_chunks", "test_texts"):
