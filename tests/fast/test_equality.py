@@ -68,6 +68,12 @@ def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, 
     assert_learners_agree(policy, episodes)
 
 
+def test_the_masked_attention_that_a_gpu_falls_back_on(tiny, monkeypatch):
+    monkeypatch.setattr(attention, "_MaskedOnCpu", attention._Masked)
+    policy = tiny_policy(tiny)
+    assert_learners_agree(policy, play(policy))
+
+
 @pytest.mark.parametrize(
     "rope",
     [
