@@ -17,7 +17,7 @@ IMAGE_SIDES = {"small": 512, "standard": 1024}
 # Logits are made for this many tokens at a time. All but the last lot are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
-FULL_PACK = 2048
+FULL_PACK = {"cuda": 2048, "cpu": 1024}
 AMPLE_CACHE_BYTES = 3 * GIB // 4
 # The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
 USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
@@ -158,7 +158,9 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     sizes = [size for size in range(group * prompts, 0, -1) if group * prompts % size == 0]
     sizes = [size for size in sizes if size % group == 0 or group % size == 0]
     # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
-    sizes = [size for size in sizes if tokens(size) <= max(FULL_PACK, 2 * prompt)] or [1]
+    sizes = [
+        size for size in sizes if tokens(size) <= max(FULL_PACK["cuda" if hardware.is_gpu else "cpu"], 2 * prompt)
+    ] or [1]
     if "batch_size" in overrides:
         sizes = [overrides["batch_size"]]
     whole_step = tokens(group * prompts)

@@ -18,8 +18,8 @@ from kit.sampling.distribution import to_device
 
 # A masked block's cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
 MASKED_KEYS = {"cpu": 256, "cuda": 2048}
-# Up to this many scores a head, as when a CPU decodes, the calls around a block cost more than the block.
-FEW_SCORES = 8192
+# A block of so few queries, as when a CPU decodes, is bound by reading its keys.
+FEW_QUERIES = 16
 # A ragged block holds a copy of each sequence's keys and values.
 RAGGED_KEYS = 8192
 # All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
@@ -30,17 +30,24 @@ _CPU_ATTENTION_BACK = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 
 class TreeAttention:
-    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device, ragged: bool) -> None:
+    def __init__(
+        self, segments: list[Segment], dtype: torch.dtype, device: torch.device, ragged: bool, learning: bool
+    ) -> None:
         segments = [segment for segment in segments if segment.new]
         groups = _by_length(segments) if ragged else _by_shared_keys(segments, MASKED_KEYS[device.type])
         kind: Callable[..., Any] = _Ragged if ragged else _MaskedOnCpu if device.type == "cpu" else _Masked
         self._sizes = [sum(segment.new for segment in group) for group in groups]
         self._blocks = [kind(group, dtype, device) for group in groups]
+        if device.type == "cpu" and not learning and max(self._sizes) <= FEW_QUERIES:
+            count = max(1, RAGGED_KEYS // max(len(block.nodes) for block in self._blocks))
+            starts = range(0, len(groups), count)
+            self._sizes = [sum(self._sizes[start : start + count]) for start in starts]
+            self._blocks = [_SideBySide(self._blocks[start : start + count]) for start in starts]
 
     def __call__(self, queries: Tensor, store: Tensor) -> tuple[Tensor, list[Any]]:
         """The result, and what `back` needs to know of each block."""
         pieces = zip(self._blocks, queries.split_with_sizes(self._sizes), strict=True)
-        results, notes = zip(*(block.attend(q, store.index_select(1, block.nodes)) for block, q in pieces), strict=True)
+        results, notes = zip(*(block.attend(q, _gathered(store, block.nodes)) for block, q in pieces), strict=True)
         return _joined(list(results)).flatten(1), list(notes)
 
     def back(
@@ -50,7 +57,7 @@ class TreeAttention:
         to_queries, to_store = [], torch.zeros_like(store, dtype=torch.float32)
         pieces = (tensor.view(queries.shape).split_with_sizes(self._sizes) for tensor in (gradient, queries, result))
         for block, note, to_out, q, out in zip(self._blocks, notes, *pieces, strict=True):
-            to_q, to_pairs = block.back(to_out, q, store.index_select(1, block.nodes), out, note)
+            to_q, to_pairs = block.back(to_out, q, _gathered(store, block.nodes), out, note)
             to_queries.append(to_q)
             to_store.index_add_(1, block.nodes, to_pairs.float())
         return _joined(to_queries), to_store
@@ -94,16 +101,8 @@ class _MaskedOnCpu(_Masked):
     """The same through the CPU's own operators, so that the backward pass need not attend again."""
 
     def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, Any]:
-        rows, key_heads = len(queries), pairs.shape[2]
-        if self.bias.numel() > FEW_SCORES:
-            result, sums = _CPU_ATTENTION(*self._laid_out(pairs, queries), attn_mask=self.bias)
-            return result.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), sums
-        # The heads that share a key stand as more queries, so that it is read once.
-        query = queries.unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)[None]
-        bias = self.bias.repeat_interleave(queries.shape[1] // key_heads, 0)
-        result, sums = _CPU_ATTENTION(query, *pairs.transpose(1, 2)[:, None], attn_mask=bias)
-        result, sums = (own[0].unflatten(1, (rows, -1)) for own in (result, sums))
-        return result.transpose(0, 1).flatten(1, 2).contiguous(), sums.transpose(1, 2)
+        result, sums = _CPU_ATTENTION(*self._laid_out(pairs, queries), attn_mask=self.bias)
+        return result.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), sums
 
     def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: Any) -> tuple[Tensor, ...]:
         to_queries, *to_pairs = _CPU_ATTENTION_BACK(
@@ -117,6 +116,29 @@ class _MaskedOnCpu(_Masked):
         return to_queries.permute(2, 0, 1, 3).flatten(1, 2), torch.stack(
             [own.sum(1).transpose(0, 1) for own in to_pairs]
         )
+
+
+class _SideBySide:
+    """Small masked blocks as one padded batch, for a CPU's decoding, where a call costs more than a block."""
+
+    def __init__(self, blocks: list[_Masked]) -> None:
+        counts, width = [len(block.bias) for block in blocks], max(len(block.nodes) for block in blocks)
+        # A short block repeats its last row.
+        rows = [torch.arange(max(counts)).clamp(max=count - 1) for count in counts]
+        self.rows = torch.stack([own + start for own, start in zip(rows, accumulate([0, *counts]), strict=False)])
+        self.real = torch.cat([torch.arange(count) + n * max(counts) for n, count in enumerate(counts)])
+        self.nodes = torch.cat([F.pad(b.nodes, (0, width - len(b.nodes)), value=int(b.nodes[0])) for b in blocks])
+        biases = [F.pad(block.bias, (0, width - len(block.nodes)), value=-torch.inf) for block in blocks]
+        self.bias = torch.stack([bias[own] for bias, own in zip(biases, rows, strict=True)])[:, None]
+
+    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
+        (count, rows), key_heads = self.rows.shape, pairs.shape[2]
+        # The heads that share a key stand as more queries, so that it is read once.
+        query = queries[self.rows].unflatten(2, (key_heads, -1)).transpose(1, 2).flatten(2, 3)
+        if self.bias.shape[2] != query.shape[2]:
+            self.bias = self.bias.repeat_interleave(queries.shape[1] // key_heads, 2)
+        result, _ = _CPU_ATTENTION(query, *pairs.unflatten(1, (count, -1)).transpose(2, 3), attn_mask=self.bias)
+        return result.unflatten(2, (rows, -1)).transpose(1, 2).reshape(-1, *queries.shape[1:])[self.real], None
 
 
 class _Ragged:
@@ -158,6 +180,13 @@ class _Ragged:
         return to_queries[0], torch.cat([own.unflatten(2, (pairs.shape[2], -1)).sum(3) for own in to_pairs])
 
 
+def _gathered(store: Tensor, nodes: Tensor) -> Tensor:
+    if not store.is_cpu:
+        return store.index_select(1, nodes)
+    # A CPU copies whole rows, on all its threads, only along the first axis.
+    return store.flatten(0, 1).index_select(0, torch.cat([nodes, nodes + store.shape[1]])).unflatten(0, (2, -1))
+
+
 def _for_each_head(pairs: Tensor, queries: Tensor) -> Tensor:
     return pairs.repeat_interleave(queries.shape[1] // pairs.shape[2], dim=2)[:, None]
 
@@ -183,10 +212,12 @@ def _by_shared_keys(segments: list[Segment], most: int) -> list[list[Segment]]:
     keys: set[int] = set()
     queries = 0
     for segment in segments:
-        keys.update(segment.path)
+        unseen = set(segment.path) - keys
         queries += segment.new
-        if not groups or len(keys) > max(most, 1.25 * len(segment.path), FEW_SCORES / queries):
+        full = len(keys) + len(unseen) > max(most, 1.25 * len(segment.path))
+        if not groups or (full and (queries > FEW_QUERIES or len(unseen) > len(segment.path) / 2)):
             groups.append([])
-            keys, queries = set(segment.path), segment.new
+            keys, queries = set(), segment.new
+        keys.update(segment.path)
         groups[-1].append(segment)
     return groups

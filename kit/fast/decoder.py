@@ -141,8 +141,8 @@ class Decoder:
     def head(self, hidden: Tensor) -> Tensor:
         return linear(hidden, self._head.weight)
 
-    def attention(self, segments: list[Segment]) -> TreeAttention:
-        return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned)
+    def attention(self, segments: list[Segment], learning: bool = False) -> TreeAttention:
+        return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned, learning=learning)
 
     def rotation(self, positions: Tensor) -> Rotation:
         """A position has three axes."""

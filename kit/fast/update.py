@@ -23,7 +23,7 @@ class _Pass:
     def __init__(self, decoder: Decoder, tree: Tree, segments: list[Segment], checkpointing: bool) -> None:
         self.decoder, self.checkpointing = decoder, checkpointing
         self.x, self.rotation = decoder.inputs(tree, range(len(tree)))
-        self.attention = decoder.attention(segments)
+        self.attention = decoder.attention(segments, learning=True)
         # One store serves every layer in turn, as a layer's keys are made again in the backward pass.
         self.store = self.x.new_empty(2, len(tree), decoder.key_heads, decoder.head_dim)
         self.slots = torch.arange(len(tree), device=decoder.device)

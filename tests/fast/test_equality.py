@@ -59,7 +59,7 @@ def test_log_probabilities_and_gradients_equal_the_references(model_of, family, 
 def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, checkpointing):
     roomy = tokens(play(tiny_policy(tiny)))
     monkeypatch.setitem(attention.MASKED_KEYS, "cpu", 8)
-    monkeypatch.setattr(attention, "FEW_SCORES", 0)
+    monkeypatch.setattr(attention, "RAGGED_KEYS", 100)
     monkeypatch.setitem(cache.PREFILL_TOKENS, "cpu", 7)
     monkeypatch.setitem(learners.LOGIT_ROWS, "cpu", 5)
     policy = tiny_policy(tiny, pack_tokens=70, cache_tokens=90, gradient_checkpointing=checkpointing)
