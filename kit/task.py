@@ -141,6 +141,9 @@ class Task:
     def open_at_once(self) -> int | None:
         return max(1, self.concurrency()) if callable(self.concurrency) else self.concurrency
 
+    def longest_context(self, model_limit: int) -> int:
+        return min(model_limit, self.max_context or model_limit)
+
     def grammar_for(self, env: Env) -> GrammarSpec | None:
         """What the next reply in this episode is held to."""
         return checked_grammar(self.grammar(env)) if callable(self.grammar) else self.grammar

@@ -110,7 +110,7 @@ def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
     every_row = task.train + task.dev + task.test
     rows = sorted(every_row, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
     lengths = [len(policy.chat.context(row["prompt"])) for row in rows]
-    room = min(policy.longest_context, task.max_context or policy.longest_context) - collector.decoding.max_new_tokens
+    room = task.longest_context(policy.longest_context) - collector.decoding.max_new_tokens
     over = sum(length > room for length in lengths)
     if not over:
         yield Finding("ok", "long prompts", f"the longest has {max(lengths)} tokens, and none is cut")

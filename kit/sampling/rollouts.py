@@ -124,7 +124,7 @@ def roll_out(
         while live or len(games) < len(rows):
             room = (task.open_at_once() or len(rows)) - len(live)
             live += each(begin, range(len(games), min(len(rows), len(games) + room)))
-            turns = _next_turns(policy, live, decoding, min(policy.longest_context, task.max_context or 2**30))
+            turns = _next_turns(policy, live, decoding, task.longest_context(policy.longest_context))
             each(Game.play, turns, turns.values())
             each(Game.close, [game for game in live if game.observation is None])
             live = [game for game in live if game.observation is not None]
