@@ -1,13 +1,18 @@
 """Which machine this is."""
 
+import ctypes
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kit.errors import KitError
 
 GIB = 2**30
+# The options of glibc's `mallopt`.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,24 @@ def release_memory() -> None:
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Have glibc keep what is freed, as torch's GPU allocator does. Else each large tensor is faulted in anew."""
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "malloc_trim"):
+        yield
+        return
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        # They cannot be read back. These are the values that glibc arrives at by itself, given large tensors.
+        for option, value in ((_MMAP_MAX, 2**16), (_MMAP_THRESHOLD, 2**25), (_TRIM_THRESHOLD, 2**26)):
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)
 
 
 def platform() -> str:

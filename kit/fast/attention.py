@@ -20,6 +20,8 @@ from kit.sampling.distribution import to_device
 MASKED_KEYS = {"cpu": 256, "cuda": 2048}
 # A block of so few queries, as when a CPU decodes, is bound by reading its keys.
 FEW_QUERIES = 16
+# Such blocks go side by side, few enough that their gathered keys are still in the cores' caches when they are used.
+KEYS_A_CORE = 512
 # A ragged block holds a copy of each sequence's keys and values.
 RAGGED_KEYS = 8192
 # All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
@@ -39,7 +41,7 @@ class TreeAttention:
         self._sizes = [sum(segment.new for segment in group) for group in groups]
         self._blocks = [kind(group, dtype, device) for group in groups]
         if device.type == "cpu" and not learning and max(self._sizes) <= FEW_QUERIES:
-            count = max(1, RAGGED_KEYS // max(len(block.nodes) for block in self._blocks))
+            count = 2 * max(1, KEYS_A_CORE // max(len(block.nodes) for block in self._blocks))
             starts = range(0, len(groups), count)
             self._sizes = [sum(self._sizes[start : start + count]) for start in starts]
             self._blocks = [_SideBySide(self._blocks[start : start + count]) for start in starts]
@@ -47,7 +49,7 @@ class TreeAttention:
     def __call__(self, queries: Tensor, store: Tensor) -> tuple[Tensor, list[Any]]:
         """The result, and what `back` needs to know of each block."""
         pieces = zip(self._blocks, queries.split_with_sizes(self._sizes), strict=True)
-        results, notes = zip(*(block.attend(q, _gathered(store, block.nodes)) for block, q in pieces), strict=True)
+        results, notes = zip(*(block.attend(q, store) for block, q in pieces), strict=True)
         return _joined(list(results)).flatten(1), list(notes)
 
     def back(
@@ -79,16 +81,19 @@ class _Masked:
         self.bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
         self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
 
-    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
-        query, key, value = self._laid_out(pairs, queries)
-        with sdpa_kernel(_KERNELS):
-            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=self.bias)
-        return attended.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), None
+    def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, None]:
+        return self._attended(queries, _gathered(store, self.nodes)), None
 
     @torch.enable_grad()
     def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: None) -> tuple[Tensor, ...]:
         inputs = queries.detach().requires_grad_(), pairs.requires_grad_()
-        return torch.autograd.grad(self.attend(*inputs)[0], inputs, gradient)
+        return torch.autograd.grad(self._attended(*inputs), inputs, gradient)
+
+    def _attended(self, queries: Tensor, pairs: Tensor) -> Tensor:
+        query, key, value = self._laid_out(pairs, queries)
+        with sdpa_kernel(_KERNELS):
+            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=self.bias)
+        return attended.permute(2, 0, 1, 3).flatten(1, 2).contiguous()
 
     @staticmethod
     def _laid_out(pairs: Tensor, *like_queries: Tensor) -> tuple[Tensor, ...]:
@@ -100,8 +105,8 @@ class _Masked:
 class _MaskedOnCpu(_Masked):
     """The same through the CPU's own operators, so that the backward pass need not attend again."""
 
-    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, Any]:
-        result, sums = _CPU_ATTENTION(*self._laid_out(pairs, queries), attn_mask=self.bias)
+    def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, Any]:
+        result, sums = _CPU_ATTENTION(*self._laid_out(_gathered(store, self.nodes), queries), attn_mask=self.bias)
         return result.permute(2, 0, 1, 3).flatten(1, 2).contiguous(), sums
 
     def back(self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: Any) -> tuple[Tensor, ...]:
@@ -127,18 +132,28 @@ class _SideBySide:
         rows = [torch.arange(max(counts)).clamp(max=count - 1) for count in counts]
         self.rows = torch.stack([own + start for own, start in zip(rows, accumulate([0, *counts]), strict=False)])
         self.real = torch.cat([torch.arange(count) + n * max(counts) for n, count in enumerate(counts)])
-        self.nodes = torch.cat([F.pad(b.nodes, (0, width - len(b.nodes)), value=int(b.nodes[0])) for b in blocks])
+        self.nodes = torch.stack([F.pad(b.nodes, (0, width - len(b.nodes)), value=int(b.nodes[0])) for b in blocks])
         biases = [F.pad(block.bias, (0, width - len(block.nodes)), value=-torch.inf) for block in blocks]
         self.bias = torch.stack([bias[own] for bias, own in zip(biases, rows, strict=True)])[:, None]
+        self._places: tuple[Tensor, ...] = ()
 
-    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, None]:
-        (count, rows), key_heads = self.rows.shape, pairs.shape[2]
-        # The heads that share a key stand as more queries, so that it is read once.
-        query = queries[self.rows].unflatten(2, (key_heads, -1)).transpose(1, 2).flatten(2, 3)
-        if self.bias.shape[2] != query.shape[2]:
-            self.bias = self.bias.repeat_interleave(queries.shape[1] // key_heads, 2)
-        result, _ = _CPU_ATTENTION(query, *pairs.unflatten(1, (count, -1)).transpose(2, 3), attn_mask=self.bias)
-        return result.unflatten(2, (rows, -1)).transpose(1, 2).reshape(-1, *queries.shape[1:])[self.real], None
+    def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, None]:
+        if not self._places:
+            self._lay_out(queries, store)
+        of_queries, of_pairs, of_results = self._places
+        pairs = _heads_at(store, of_pairs).unbind(2)
+        result, _ = _CPU_ATTENTION(_heads_at(queries, of_queries), *pairs, attn_mask=self.bias)
+        return _heads_at(result, of_results), None
+
+    def _lay_out(self, queries: Tensor, store: Tensor) -> None:
+        """Where each head goes, once for all layers. Those that share a key stand as more queries of it."""
+        (_, nodes, key_heads, _), heads = store.shape, queries.shape[1]
+        of_queries = self.rows[:, None, :, None] * heads + torch.arange(heads).view(key_heads, 1, -1)
+        slots = torch.stack([self.nodes, self.nodes + nodes], 1)
+        of_pairs = slots[:, None] * key_heads + torch.arange(key_heads)[:, None, None]
+        of_results = torch.arange(of_queries.numel()).view(of_queries.shape).transpose(1, 2).reshape(-1, heads)
+        self._places = of_queries.flatten(2), of_pairs, of_results[self.real]
+        self.bias = self.bias.repeat_interleave(heads // key_heads, 2)
 
 
 class _Ragged:
@@ -155,7 +170,8 @@ class _Ragged:
         self.flash = dtype.itemsize == 2 and torch.backends.cuda.flash_sdp_enabled()
         self.flash &= torch.cuda.get_device_capability(device)[0] >= 8
 
-    def attend(self, queries: Tensor, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, list[Tensor]]:
+        pairs = _gathered(store, self.nodes)
         if self.flash:
             result, *note = torch.ops.aten._flash_attention_forward(queries, *pairs, *self.layout, 0.0, True, False)
             return result, note[:3]
@@ -185,6 +201,10 @@ def _gathered(store: Tensor, nodes: Tensor) -> Tensor:
         return store.index_select(1, nodes)
     # A CPU copies whole rows, on all its threads, only along the first axis.
     return store.flatten(0, 1).index_select(0, torch.cat([nodes, nodes + store.shape[1]])).unflatten(0, (2, -1))
+
+
+def _heads_at(heads: Tensor, places: Tensor) -> Tensor:
+    return F.embedding(places, heads.flatten(0, -2))
 
 
 def _for_each_head(pairs: Tensor, queries: Tensor) -> Tensor:

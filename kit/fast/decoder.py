@@ -55,14 +55,14 @@ class Unsupported(Exception):
 class Decoder:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         causal_lm = model.get_base_model()
-        config, self._head = causal_lm.config.get_text_config(), causal_lm.lm_head
+        config, self.lm_head = causal_lm.config.get_text_config(), causal_lm.lm_head
         inner = causal_lm.model
         self.body = getattr(inner, "language_model", None) or getattr(inner, "text_model", None) or inner
         if config.hidden_act != "silu":
             raise Unsupported(f"its activation is {config.hidden_act}")
         if getattr(config, "sliding_window", None) and config.sliding_window < config.max_position_embeddings:
             raise Unsupported("it attends through a sliding window")
-        self.dtype, self.device = dtype, self._head.weight.device
+        self.dtype, self.device = dtype, self.lm_head.weight.device
         self.heads, self.key_heads, self.eps = (
             config.num_attention_heads,
             config.num_key_value_heads,
@@ -139,7 +139,7 @@ class Decoder:
         return halfway, change, Kept(x, qkv, attended, notes, halfway, both, middles)
 
     def head(self, hidden: Tensor) -> Tensor:
-        return linear(hidden, self._head.weight)
+        return linear(hidden, self.lm_head.weight)
 
     def attention(self, segments: list[Segment], learning: bool = False) -> TreeAttention:
         return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned, learning=learning)

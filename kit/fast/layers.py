@@ -12,10 +12,18 @@ FEW_ROWS = 128
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """For a weight that is stored as the model stores it."""
     if x.is_cpu and len(x) <= FEW_ROWS // 2:
         # The other way round, a CPU's library repacks all the weights for these few rows, and takes twice as long.
         return weight.mm(x.T).T.contiguous()
     return F.linear(x, weight)
+
+
+def _matrices(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Zeros. On a CPU they lie column by column, which its library multiplies without repacking them."""
+    if device.type != "cpu":
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.zeros(*shape[:-2], shape[-1], shape[-2], dtype=dtype).mT
 
 
 class Fused:
@@ -34,7 +42,7 @@ class Fused:
         self.bases = [[projection.base_layer for projection in layer] for layer in layers]
         self.stacks = [self._stack(bases, dtype) for bases in self.bases]
         self.a = [stack[-self.sizes[1] :] for stack in self.stacks]
-        self._every_b = self.stacks[0].new_zeros(len(layers), *self.sizes)
+        self._every_b = _matrices(len(layers), *self.sizes, dtype=dtype, device=self.stacks[0].device)
         self.b = self._every_b.unbind()
         self.biases = [
             None if bases[0].bias is None else torch.cat([base.bias.data for base in bases]).to(dtype)
@@ -58,7 +66,7 @@ class Fused:
     def project(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
         """The result, and the adapter's low-rank middle."""
         if not self.quantised:
-            result, middle = linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
+            result, middle = F.linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
         elif len(x) > FEW_ROWS:
             result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
         else:
@@ -96,7 +104,7 @@ class Fused:
 
     def _stack(self, bases: list[Any], dtype: torch.dtype) -> Tensor:
         rows = self.sizes[1] if self.quantised else sum(self.sizes)
-        stack = torch.zeros(rows, bases[0].in_features, dtype=dtype, device=bases[0].weight.device)
+        stack = _matrices(rows, bases[0].in_features, dtype=dtype, device=bases[0].weight.device)
         if not self.quantised:
             for base, own in zip(bases, stack[: self.sizes[0]].split(self.widths), strict=True):
                 base.weight.data = own.copy_(base.weight.data)

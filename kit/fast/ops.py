@@ -14,14 +14,14 @@ HeadNorms = tuple[Tensor, Tensor] | None
 
 def add_and_norm(x: Tensor, change: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     x = x if change is None else x + change
-    return x, F.rms_norm(x, x.shape[-1:], weight, eps)
+    return x, _norm(x, weight, eps)
 
 
 def norm_back(
     gradient: Tensor, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The gradient of x, with the residual stream's added; and the norm's result again, which was not kept."""
-    scale = x.float().square().mean(-1, keepdim=True).add_(eps).rsqrt_()
+    scale = _scale(x, eps)
     unit, weighted = x * scale, gradient.float() * weight
     to_x = weighted.addcmul_(unit, (weighted * unit).mean(-1, keepdim=True), value=-1).mul_(scale)
     return (to_x if residual is None else to_x.add_(residual)).to(x.dtype), unit.mul_(weight).to(x.dtype)
@@ -31,8 +31,8 @@ def rotate(qkv: Tensor, rotation: Rotation, norms: HeadNorms, eps: float, store:
     """The queries. Keys and values go to their slots in the store, which is [2, nodes, key heads, width]."""
     (cos, sin), (*pair, values) = rotation, _heads(qkv, store)
     if norms:
-        pair = [F.rms_norm(x, x.shape[-1:], weight, eps) for x, weight in zip(pair, norms, strict=True)]
-    queries, keys = (torch.addcmul(x * cos, _swap_halves(x), sin) for x in pair)
+        pair = [_norm(x, weight, eps) for x, weight in zip(pair, norms, strict=True)]
+    queries, keys = (_swap_halves(x).mul_(sin).addcmul_(x, cos) for x in pair)
     store[0].index_copy_(0, slots, keys)
     store[1].index_copy_(0, slots, values)
     return queries
@@ -56,10 +56,11 @@ def swiglu(gate_and_value: Tensor) -> Tensor:
 def swiglu_back(gradient: Tensor, gate_and_value: Tensor) -> tuple[Tensor, Tensor]:
     """The gradient, and the result again."""
     gate, value = gate_and_value.chunk(2, dim=1)
-    opened = F.silu(gate)
-    return torch.cat([torch.ops.aten.silu_backward(gradient * value, gate), opened * gradient], dim=1), opened.mul_(
-        value
-    )
+    opened, to_both = F.silu(gate), gate.new_empty(gate_and_value.shape)
+    to_gate, to_value = to_both.chunk(2, dim=1)
+    torch.ops.aten.silu_backward(torch.mul(gradient, value, out=to_gate), gate, grad_input=to_gate)
+    torch.mul(gradient, opened, out=to_value)
+    return to_both, opened.mul_(value)
 
 
 def dequantise(weight: Any, into: Tensor) -> None:
@@ -72,6 +73,16 @@ def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
     from bitsandbytes import matmul_4bit
 
     return torch.cat([matmul_4bit(x, weight, weight.quant_state) for weight in weights], dim=1)
+
+
+def _norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    # On a CPU `F.rms_norm` makes three arrays of this size.
+    return (x * _scale(x, eps)).mul_(weight).to(x.dtype)
+
+
+def _scale(x: Tensor, eps: float) -> Tensor:
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    return length.square_().div_(x.shape[-1]).add_(eps).rsqrt_()
 
 
 def _heads(qkv: Tensor, store: Tensor) -> tuple[Tensor, ...]:

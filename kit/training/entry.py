@@ -4,13 +4,14 @@ import re
 import shutil
 import time
 import uuid
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.doctor import versions
 from kit.errors import KitError, say
-from kit.hardware import GIB, release_memory
+from kit.hardware import GIB, release_memory, reusing_freed_memory
 from kit.notebook.failures import letting_go
 from kit.parallel.starting import count_processes, launched, workers
 from kit.planning import Plan
@@ -162,4 +163,5 @@ def _run_job(
         elif any(earlier["identity"].get(name) != identity[name] for name in CODE):
             mended = earlier["identity"] | {name: identity[name] for name in CODE}
             folder.update(identity=mended, task=store_task(settings.task, folder))
-        job.run()
+        with nullcontext() if settings.plan.hardware.is_gpu else reusing_freed_memory():
+            job.run()

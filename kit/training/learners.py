@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from kit.episodes import Episode, Mask
 from kit.fast.decoder import Decoder
+from kit.fast.head import token_logprobs
 from kit.fast.tree import Tree
 from kit.fast.update import hidden_states
 from kit.planning import LOGIT_ROWS
@@ -24,6 +26,14 @@ class Target(NamedTuple):
     position: int
     mask: Mask | None
     cell: int
+
+
+class Pick(NamedTuple):
+    """A token to score, by the row of the state that it follows."""
+
+    row: int
+    mask: Mask | None
+    token: int
 
 
 @dataclass
@@ -91,27 +101,32 @@ class Learner(ABC):
         self, pack: list[TokenSequence], temperature: float, entropy: bool, _: torch.Tensor
     ) -> torch.Tensor:
         states, rows = self.forward(pack)
-        # Targets after one prefix, under one mask, share their logits.
+        picks = [
+            Pick(own[position - 1], mask, sequence.ids[position])
+            for sequence, own in zip(pack, rows, strict=True)
+            for position, mask, _cell in sequence.targets
+        ]
+        return self._score_picks(states, picks, temperature, entropy)
+
+    def _score_picks(self, states: torch.Tensor, picks: list[Pick], temperature: float, entropy: bool) -> torch.Tensor:
+        # Tokens after one prefix, under one mask, share their logits.
         followers: dict[tuple[int, Mask | None], list[tuple[int, int]]] = {}
-        targets = (
-            (sequence, own, target) for sequence, own in zip(pack, rows, strict=True) for target in sequence.targets
-        )
-        for order, (sequence, own, (position, mask, _cell)) in enumerate(targets):
-            followers.setdefault((own[position - 1], mask), []).append((order, sequence.ids[position]))
+        for order, (row, mask, token) in enumerate(picks):
+            followers.setdefault((row, mask), []).append((order, token))
         keys = list(followers)
         jobs, lot = [], LOGIT_ROWS[self.device.type]
         for index, chunk in enumerate(states[to_device([row for row, _ in keys], self.device)].split(lot)):
             own_keys = keys[index * lot : (index + 1) * lot]
-            picks = [(row, token) for row, key in enumerate(own_keys) for _, token in followers[key]]
+            cells = [(row, token) for row, key in enumerate(own_keys) for _, token in followers[key]]
             masks = [mask for _, mask in own_keys]
-            jobs.append((partial(self._score_rows, masks, to_device(picks, self.device), temperature, entropy), chunk))
+            jobs.append((partial(self._score_rows, masks, to_device(cells, self.device), temperature, entropy), chunk))
         orders = [order for key in keys for order, _ in followers[key]]
         return _one_at_a_time(jobs)[to_device(orders, self.device).argsort()]
 
     def _score_rows(
-        self, masks: list[Mask | None], picks: torch.Tensor, temperature: float, entropy: bool, states: torch.Tensor
+        self, masks: list[Mask | None], cells: torch.Tensor, temperature: float, entropy: bool, states: torch.Tensor
     ) -> torch.Tensor:
-        rows, tokens = picks.T
+        rows, tokens = cells.T
         logprobs = tempered(self.head(states), temperature).log_softmax(-1)
         straying = entropies = coverage = torch.zeros(len(states), device=self.device)
         if any(masks):
@@ -192,3 +207,13 @@ class FastLearner(Learner):
 
     def head(self, states: torch.Tensor) -> torch.Tensor:
         return self.decoder.head(states)
+
+    def _score_picks(self, states: torch.Tensor, picks: list[Pick], temperature: float, entropy: bool) -> torch.Tensor:
+        if entropy or any(pick.mask for pick in picks):
+            return super()._score_picks(states, picks, temperature, entropy)
+        distinct: dict[Pick, int] = {}
+        places = [distinct.setdefault(pick, len(distinct)) for pick in picks]
+        rows, tokens = to_device([(pick.row, pick.token) for pick in distinct], self.device).T
+        logprobs = token_logprobs(states[rows], self.decoder.lm_head.weight, tokens, temperature)
+        # In free text the other scores are zero.
+        return F.pad(logprobs[to_device(places, self.device), None], (0, len(Scores._fields) - 1))

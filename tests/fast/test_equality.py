@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kit
-from kit.fast import attention, cache
+from kit.fast import attention, cache, head
 from kit.fast.decoder import Decoder
 from kit.policy import Policy
 from kit.sampling.reference import ReferenceSampler
@@ -27,9 +27,9 @@ def tokens(episodes):
     return [[turn.tokens for turn in episode.turns] for episode in episodes]
 
 
-def scores_and_gradient(policy, learner, episodes):
+def scores_and_gradient(policy, learner, episodes, entropy=True):
     width = max(episode.length for episode in episodes)
-    scores = torch.stack(learner.score(episodes, [[True] * width] * len(episodes), 0.8))
+    scores = torch.stack(learner.score(episodes, [[True] * width] * len(episodes), 0.8, entropy))
     weights = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0)).to(scores.device)
     policy.model.zero_grad()
     (scores * weights).sum().backward()
@@ -38,11 +38,12 @@ def scores_and_gradient(policy, learner, episodes):
 
 def assert_learners_agree(policy, episodes, tolerance=1e-4):
     assert policy.path.startswith("fast")
-    fast = scores_and_gradient(policy, policy.learner, episodes)
-    reference = scores_and_gradient(policy, ReferenceLearner(policy.model, 10**6, policy.vision), episodes)
-    for ours, theirs in zip(fast, reference, strict=True):
-        assert theirs.norm() > 0
-        assert (ours - theirs).norm() / theirs.norm() < tolerance
+    for entropy in (True, False):
+        fast = scores_and_gradient(policy, policy.learner, episodes, entropy)
+        reference = scores_and_gradient(policy, ReferenceLearner(policy.model, 10**6, policy.vision), episodes, entropy)
+        for ours, theirs in zip(fast, reference, strict=True):
+            assert theirs.norm() > 0
+            assert (ours - theirs).norm() / theirs.norm() < tolerance
     for episode, row in zip(episodes, reference[0][0].cpu(), strict=True):
         sampled = torch.tensor([logprob for turn in episode.turns for logprob in turn.logprobs])
         assert (sampled - row[: len(sampled)]).abs().mean() < 3 * tolerance
@@ -59,7 +60,8 @@ def test_log_probabilities_and_gradients_equal_the_references(model_of, family, 
 def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, checkpointing):
     roomy = tokens(play(tiny_policy(tiny)))
     monkeypatch.setitem(attention.MASKED_KEYS, "cpu", 8)
-    monkeypatch.setattr(attention, "RAGGED_KEYS", 100)
+    monkeypatch.setattr(attention, "KEYS_A_CORE", 1)
+    monkeypatch.setattr(head, "ROWS", 5)
     monkeypatch.setitem(cache.PREFILL_TOKENS, "cpu", 7)
     monkeypatch.setitem(learners.LOGIT_ROWS, "cpu", 5)
     policy = tiny_policy(tiny, pack_tokens=70, cache_tokens=90, gradient_checkpointing=checkpointing)
