@@ -62,7 +62,9 @@ def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str |
     if not isinstance(task, Task):
         raise KitError(f"{name} returned a {type(task).__name__}. Return a kit.Task.")
     if source:
-        task.source = {"task": source, "arguments": _storable(arguments)}
+        # With arguments that are not JSON it has no name to be built again by, and its rows are stored.
+        with suppress(TypeError):
+            task.source = {"task": source, "arguments": _storable(arguments)}
     return connect(env_url, task) if env_url else task
 
 

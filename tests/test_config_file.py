@@ -24,6 +24,15 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def test_a_task_option_that_json_cannot_hold_leaves_the_task_to_be_stored_by_its_rows(monkeypatch):
+    Path("mine.py").write_text(TASK_FILE + "\ndef since(day):\n    return build(name=str(day.year))\n")
+    Path("run.yaml").write_text("task: mine.py:since\ntask_options: {day: !!timestamp 2024-05-01}\n")
+    monkeypatch.setattr(kit, "train", train := mock.Mock())
+    assert main(["train", "--config", "run.yaml"]) == 0
+    (task,), _ = train.call_args
+    assert (task.name, task.source) == ("2024", None)
+
+
 def test_the_later_wins_among_file_environment_settings_and_flags(monkeypatch):
     Path("run.yaml").write_text(
         "task: mine.py:build\ntask_options: {count: 100, name: file}\nsteps: 1\nseed: 1\nminutes: 1\nlora_rank: 4\n"
