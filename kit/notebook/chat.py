@@ -63,7 +63,7 @@ class ChatBox:
             raise KitError("Write a prompt first, or take an example.")
         if self._policy is None:
             self.screen.note("Loading the model.")
-            self._policy = self._run.policy()
+            self._policy = self._run._policy()
             visible(self.unload, True)
         self.screen.note("The model is writing.")
         # Nobody knows the right answer to a prompt that was edited, so only an example is played out and scored.

@@ -69,12 +69,6 @@ class Run:
 
         return export_episodes(self.path, file)
 
-    def policy(self) -> "Policy":
-        """The trained model, loaded. For the kit's own widgets: `Policy` is no public name."""
-        policy = self._untrained(self.task)
-        policy.load_adapter(self.adapter)
-        return policy
-
     def summary(self) -> dict[str, Any]:
         """The run's stored result, as `python -m kit train --json` prints it."""
         info = self._folder.info()
@@ -226,6 +220,12 @@ class Run:
         url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
         say(f"Pushed to {url}")
         return url
+
+    def _policy(self) -> "Policy":
+        """The trained model, for the chat box. `Policy` is internal, so no public name may return one."""
+        policy = self._untrained(self.task)
+        policy.load_adapter(self.adapter)
+        return policy
 
     def _untrained(self, task: Task) -> "Policy":
         from kit.policy import Policy

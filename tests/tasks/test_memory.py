@@ -295,7 +295,7 @@ def test_a_small_model_learns_from_the_log_of_its_untrained_self(tmp_path, seed)
     log = run.export_episodes(tmp_path / "log.jsonl")
     result = kit.train_from_logs(log, MODEL, output_dir=tmp_path / "out", seed=seed, **recipe)
     assert result["logprob_change"]["worse"] < min(0, result["logprob_change"]["better"]) - 0.2
-    policy = run.policy()
+    policy = run._policy()
     policy.load_adapter(result["checkpoint_path"])
     accuracy = evaluation.mean_of(evaluation.score(policy, run.task, run.task.test, "Test"))
     assert accuracy >= run.summary()["held_out"]["base"] + 0.1

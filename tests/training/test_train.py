@@ -149,20 +149,21 @@ def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch
     torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in seen[1].items()})
 
 
-def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path):
+def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path, monkeypatch):
+    # Only the reward moves this clock, so a busy machine changes nothing.
+    waits = []
+    monkeypatch.setattr(time, "perf_counter", lambda: sum(waits))
+
     def slow(completions, answer):
-        time.sleep(0.2)
+        waits.append(0.5)
         return list(map(right_letter, completions, answer))
 
-    kit.train(letter_task(), tiny, output_dir=tmp_path / "imports", steps=1)
-    started = time.perf_counter()
-    run = kit.train(
-        letter_task(rewards=[slow], baselines={}), tiny, output_dir=tmp_path / "run", minutes=0.25, check=False
-    )
-    assert 5 < time.perf_counter() - started < 20
+    task = letter_task(rewards=[slow], baselines={})
+    run = kit.train(task, tiny, output_dir=tmp_path / "run", minutes=0.5, check=False)
+    assert 10 < time.perf_counter() <= 30
     assert 3 < run.summary()["steps"] <= json.loads((run.path / "run.json").read_text())["total_steps"]
     with pytest.raises(kit.KitError, match="leave no time to train"):
-        kit.train(letter_task(), tiny, output_dir=tmp_path / "short", minutes=0.0001)
+        kit.train(task, tiny, output_dir=tmp_path / "short", minutes=0.01)
 
 
 HEALTHY = {
