@@ -14,7 +14,7 @@ from kit.task import Task
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
 FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 IMAGE_SIDES = {"small": 512, "standard": 1024}
-# Logits are made for this many tokens at a time. All but the last lot are made twice, which a CPU feels more.
+# Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
