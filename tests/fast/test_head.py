@@ -21,10 +21,11 @@ def gradient_of(logprobs_of, states, *rest):
 def test_a_nearly_certain_token_keeps_its_small_gradient_in_16_bits(device, dtype):
     # The logits are whole numbers, and so exact. The rivals' probabilities go below float16's least number.
     weight = torch.zeros(20_000, 8, dtype=dtype, device=device)
-    weight[0, 0], weight[1:, 1] = 1, 1
+    # The token comes last, or the float32 sum drops the rivals in its lane, and CPUs differ in their number of lanes.
+    weight[-1, 0], weight[:-1, 1] = 1, 1
     states = torch.zeros(3, 8, dtype=dtype, device=device)
     states[:, 0] = torch.tensor([13, 15, 17])
-    inputs = states, weight, torch.zeros(3, dtype=torch.long, device=device), 1.0
+    inputs = states, weight, torch.full((3,), len(weight) - 1, device=device), 1.0
     expected = gradient_of(by_autograd, *inputs)
     assert ((gradient_of(head.token_logprobs, *inputs) - expected).norm(dim=1) < 0.05 * expected.norm(dim=1)).all()
 
