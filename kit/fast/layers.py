@@ -6,9 +6,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.backends import mkldnn
 
 # Up to here 4-bit weights are multiplied as they are. Beyond, unpacking them first is faster.
 FEW_ROWS = 128
+# An older torch does not say whose CPU this is.
+_ON_AMD = "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -17,6 +20,13 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         # The other way round, a CPU's library repacks all the weights for these few rows, and takes twice as long.
         return weight.mm(x.T).T.contiguous()
     return F.linear(x, weight)
+
+
+def _stack_product(x: Tensor, stack: Tensor) -> Tensor:
+    if _ON_AMD and x.is_cpu and len(x) <= FEW_ROWS // 2 and x.dtype == torch.float32 and mkldnn.is_available():
+        # There oneDNN multiplies few rows a third faster than MKL, which torch would choose.
+        return torch.ops.mkldnn._linear_pointwise(x, stack, None, "none", [], "")
+    return F.linear(x, stack)
 
 
 def _matrices(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -66,7 +76,7 @@ class Fused:
     def project(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
         """The result, and the adapter's low-rank middle."""
         if not self.quantised:
-            result, middle = F.linear(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
+            result, middle = _stack_product(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
         elif len(x) > FEW_ROWS:
             result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
         else:
