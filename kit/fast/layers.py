@@ -11,7 +11,7 @@ from torch.backends import mkldnn
 # Up to here 4-bit weights are multiplied as they are. Beyond, unpacking them first is faster.
 FEW_ROWS = 128
 # An older torch does not say whose CPU this is.
-_ON_AMD = "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+_ON_AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
