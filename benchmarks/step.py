@@ -39,15 +39,19 @@ class Job(NamedTuple):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, not a table")
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS, help="whom to time; by default all")
     parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
-    parser.add_argument("--t4", action="store_true")
+    parser.add_argument("--t4", action="store_true", help="compare planned and peak memory under a T4's cap")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
     args = parser.parse_args()
     hardware = kit.detect()
-    if args.t4 and not hardware.is_gpu:
-        parser.error("--t4 needs a GPU")
+    for_a_gpu = {"--t4": args.t4, "--long": args.long, "--runners unsloth": set(args.runners) == {"unsloth"}}
+    for flag, given in for_a_gpu.items():
+        if given and not hardware.is_gpu:
+            parser.error(f"{flag} needs a GPU, and there is none. Leave it out to time the kit and TRL on the CPU.")
+    if args.models and args.models.is_file():
+        parser.error(f"--models takes a folder, and {args.models} is a file.")
     jobs = _jobs(args, hardware.is_gpu)
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:

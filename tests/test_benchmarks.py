@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import runners, workloads
+from benchmarks import runners, step, workloads
 from kit.shapes import Shape
 
 
@@ -14,3 +14,20 @@ def test_the_timed_work_has_exactly_its_lengths(tmp_path, monkeypatch, family):
     runners.Kit(str(tmp_path), False, False).run(workloads.Work(40, 6, turns=2, observation=10), 1)
     # The bridge to a second turn also closes the first reply.
     assert [(len(turn.context), len(turn.tokens)) for turn in seen[0].turns] == [(40, 6), (57, 6)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--t4"], "needs a GPU"),
+        (["--long"], "needs a GPU"),
+        (["--runners", "unsloth"], "needs a GPU"),
+        (["--models", __file__], "is a file"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused_with_the_cause(monkeypatch, capsys, flags, cause):
+    monkeypatch.setattr(step.kit, "detect", lambda: step.kit.Hardware("CPU"))
+    monkeypatch.setattr("sys.argv", ["step.py", *flags])
+    with pytest.raises(SystemExit):
+        step.main()
+    assert cause in capsys.readouterr().err
