@@ -6,12 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from kit.episodes import Episode, Row
+from kit.errors import say
 from kit.hardware import GIB
+from kit.planning import Plan
 from kit.policy import Policy
 from kit.preflight.findings import Finding
 from kit.training.advantages import groups_of, spread
@@ -22,14 +25,18 @@ from kit.training.updating import free_in, per_token, within_memory
 # How many groups must all score alike before the run is stopped.
 GROUPS_TO_CONDEMN = 16
 PROMPTS_MEASURED = 2000
+FEW_STEPS = 10
 
 
 def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Iterator[Finding]:
     yield from _prompt_lengths(collector)
+    longest = collector.decoding.max_new_tokens
+    say(f"Trying a step: {collector.prompts * collector.group_size} episodes, with replies of up to {longest} tokens.")
     episodes, seconds = _try_a_step(collector, args, 0)
     for attempt in range(1, -(-GROUPS_TO_CONDEMN // collector.prompts)):
         if any(map(spread, groups_of(episodes, collector.group_size))):
             break
+        say(f"No group of {len(episodes) // collector.group_size} differs in reward yet. Trying more.")
         episodes += collector.play(_rows(collector, attempt), f"check {attempt}")
     lost = Counter(episode.lost for episode in episodes if episode.lost)
     if lost:
@@ -58,19 +65,32 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
         )
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
-    steps, plan = settings.most_steps(args), collector.policy.plan
-    minutes = settings.minutes or math.ceil((steps or 0) * seconds / 60)
+    yield _cost(seconds, settings.most_steps(args), settings.minutes, collector.policy.plan)
+
+
+def time_a_step(collector: Collector, args: Any, deadline: float) -> float:
+    """Seconds an optimiser step. The first trial pays for compiling, so the two after it are timed, if time allows."""
+    trials: list[float] = []
+    for attempt in range(3):
+        trials.append(_try_a_step(collector, args, attempt)[1])
+        # Another trial would leave no room for a real step.
+        if time.perf_counter() + 2 * trials[-1] > deadline:
+            break
+    return fmean(trials[1:] or trials)
+
+
+def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) -> Finding:
+    pace = f"at {seconds:.1f} s for a trial step"
+    if minutes and 60 * minutes < min(steps or FEW_STEPS, FEW_STEPS) * seconds:
+        return Finding(
+            "warning",
+            "cost",
+            f"{pace}, minutes={minutes:g} holds at most {int(60 * minutes / seconds)} steps. "
+            "Raise it, or lower max_new_tokens.",
+        )
+    minutes = minutes or math.ceil((steps or 0) * seconds / 60)
     memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
-    yield Finding(
-        "ok",
-        "cost",
-        f"about {memory:.1f} GiB and {minutes:g} min, at {seconds:.1f} s for a trial step",
-    )
-
-
-def time_a_step(collector: Collector, args: Any) -> float:
-    """Seconds an optimiser step. The first trial pays for compiling, so the two after it are timed."""
-    return sum([_try_a_step(collector, args, attempt)[1] for attempt in range(3)][1:]) / 2
+    return Finding("ok", "cost", f"about {memory:.1f} GiB and {minutes:g} min, {pace}")
 
 
 def _rows(collector: Collector, attempt: int) -> list[Row]:

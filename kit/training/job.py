@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import torch
@@ -73,7 +73,12 @@ class Job:
         return Tracking([name for name in trackers_of(settings.config) if name in TRACKERS], run)
 
     def _run(self, saved: dict[str, Any] | None, tracking: Tracking) -> None:
-        progress = Progress(**saved["progress"]) if saved else self._begin()
+        try:
+            progress = Progress(**saved["progress"]) if saved else self._begin()
+        except BaseException:
+            with suppress(KitError, OSError):
+                self.folder.update(status="stopped")
+            raise
         self.folder.rewind(progress.step)
         self.folder.update(status="running", total_steps=progress.total_steps, path=self.policy.path)
         with replacing(self.folder.path / "config.yaml") as scratch:
@@ -114,8 +119,9 @@ class Job:
             # Three dev evaluations, the last one on the test rows and one without the grammar; replies may lengthen.
             later_rows = 3 * len(self.task.dev) + len(self.task.test) + UNAIDED_ROWS * bool(self.task.grammar)
             reserve = 2 * evaluation_seconds * later_rows / max(1, len(self.task.test)) + 0.03 * 60 * settings.minutes
-            seconds_a_step = time_a_step(self.collector, self.args)
-            allowed = 60 * settings.minutes - (time.perf_counter() - self.began) - reserve
+            deadline = self.began + 60 * settings.minutes - reserve
+            seconds_a_step = time_a_step(self.collector, self.args, deadline)
+            allowed = deadline - time.perf_counter()
             fitting = int(allowed / seconds_a_step)
             if fitting < 1:
                 needed = settings.minutes + (10 * seconds_a_step - allowed) / 60

@@ -7,6 +7,7 @@ import torch
 
 import kit
 from kit.data import STAGE
+from kit.preflight import trial
 from kit.task import always
 from kit.training import warm_start
 from kit.training.symptoms import symptoms
@@ -149,8 +150,9 @@ def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch
     torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in seen[1].items()})
 
 
-def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path, monkeypatch):
-    # Only the reward moves this clock, so a busy machine changes nothing.
+@pytest.fixture
+def timed_task(monkeypatch):
+    """Only its reward moves the clock, so a busy machine changes nothing."""
     waits = []
     monkeypatch.setattr(time, "perf_counter", lambda: sum(waits))
 
@@ -158,12 +160,33 @@ def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path, monkeypatch
         waits.append(0.5)
         return list(map(right_letter, completions, answer))
 
-    task = letter_task(rewards=[slow], baselines={})
-    run = kit.train(task, tiny, output_dir=tmp_path / "run", minutes=0.5, check=False)
+    return letter_task(rewards=[slow], baselines={})
+
+
+def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path, timed_task):
+    run = kit.train(timed_task, tiny, output_dir=tmp_path / "run", minutes=0.5, check=False)
     assert 10 < time.perf_counter() <= 30
     assert 3 < run.summary()["steps"] <= json.loads((run.path / "run.json").read_text())["total_steps"]
+
+
+def test_too_few_minutes_are_refused_after_one_trial_and_the_folder_can_be_used_again(
+    tiny, tmp_path, timed_task, monkeypatch
+):
+    trials, try_a_step = [], trial._try_a_step
+    monkeypatch.setattr(trial, "_try_a_step", lambda *args: trials.append(args) or try_a_step(*args))
     with pytest.raises(kit.KitError, match="leave no time to train"):
-        kit.train(task, tiny, output_dir=tmp_path / "short", minutes=0.01)
+        kit.train(timed_task, tiny, output_dir=tmp_path, minutes=0.01, check=False)
+    assert len(trials) == 1
+    assert kit.Run.open(tmp_path).summary()["status"] == "stopped"
+    assert kit.train(timed_task, tiny, output_dir=tmp_path, minutes=1, steps=1, check=False).summary()["steps"] == 1
+    assert len(trials) == 4
+
+
+@pytest.mark.parametrize(("minutes", "level"), [(0.02, "warning"), (5, "ok")])
+def test_the_preflight_holds_the_minutes_against_its_trial_step(tiny, timed_task, capsys, minutes, level):
+    findings = kit.check(timed_task, tiny, minutes=minutes).findings
+    assert [finding.level for finding in findings if finding.topic == "cost"] == [level]
+    assert "Trying a step" in capsys.readouterr().err
 
 
 HEALTHY = {
