@@ -21,6 +21,7 @@ FULL_PACK = {"cuda": 2048, "cpu": 1024}
 AMPLE_CACHE_BYTES = 3 * GIB // 4
 # The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
 USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
+AS_ASKED = "as you asked"
 
 
 @dataclass(frozen=True)
@@ -247,7 +248,7 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
         ),
         "batch_size": (
             f"batch size {chosen.batch_size}, accumulation {chosen.accumulation}",
-            f"about {chosen.pack_tokens} tokens each, the most that fits and is worth packing",
+            f"up to {chosen.pack_tokens} tokens each; a longer pack would not fit, or be no faster a token",
         ),
     }
     if chosen.image_side:
@@ -261,4 +262,4 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
         reasons["keep_cache"] = ("the sampler's cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:
         reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
-    return tuple(f"{what}: {'as you asked' if name in overrides else why}" for name, (what, why) in reasons.items())
+    return tuple(f"{what}: {AS_ASKED if name in overrides else why}" for name, (what, why) in reasons.items())

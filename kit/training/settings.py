@@ -10,7 +10,7 @@ from kit.adapters import adapter_config
 from kit.errors import KitError
 from kit.hardware import Hardware, detect
 from kit.options import check_names, check_options
-from kit.planning import OVERRIDES, Plan, plan, task_for
+from kit.planning import AS_ASKED, OVERRIDES, Plan, plan, task_for
 from kit.shapes import located, read_shape
 from kit.task import Task
 from kit.training.advantages import ALPHA
@@ -143,6 +143,9 @@ class Request:
             task.episode_tokens = max(1, task.episode_tokens * config["max_completion_length"] // task.max_new_tokens)
             task.max_new_tokens = config["max_completion_length"]
         chosen = plan(model, hardware, task, **overrides)
+        if earlier_plan:
+            # What a resume keeps reaches the plan as overrides, though nobody may have asked for it.
+            chosen = replace(chosen, reasons=tuple(why for why in chosen.reasons if not why.endswith(AS_ASKED)))
         if self.options.get("minutes") or "num_train_epochs" in self.config:
             own.pop("steps", None)
         if "temperature" in self.config:

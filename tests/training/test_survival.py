@@ -92,6 +92,15 @@ def test_a_stop_during_the_optimisers_step_waits_for_it(tiny, tmp_path, unbroken
     assert_same_run(train(tiny, tmp_path), unbroken)
 
 
+def test_a_resume_does_not_say_that_its_kept_choices_were_asked_for(tiny, stopped, capsys):
+    folder = stopped()
+    capsys.readouterr()
+    train(tiny, folder)
+    said = capsys.readouterr().err
+    assert "Resuming at step 5" in said
+    assert "as you asked" not in said
+
+
 def test_a_damaged_checkpoint_is_passed_over(tiny, unbroken, stopped, capsys):
     folder = stopped()
     assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["step-000004", "step-000005"]
