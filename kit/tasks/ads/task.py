@@ -29,8 +29,9 @@ SCHEMA = {
     "additionalProperties": False,
 }
 # Without the entropy bonus a small model settles on one verdict before it has learned to read the evidence.
+# Some seeds learn the verdict as late as step 60, so the learning rate must not have decayed away by then.
 EASY_SETTINGS = {
-    "steps": 60,
+    "steps": 120,
     "group_size": 32,
     "prompts_per_step": 6,
     "choice_entropy": 0.5,
