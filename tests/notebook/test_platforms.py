@@ -48,7 +48,8 @@ PRELOAD = "import numpy, PIL.Image, matplotlib.pyplot, psutil, ipywidgets"
 def new_environment(platform, folder):
     version, torch, packages, on_torch = PLATFORMS[platform]
     base = os.environ.get(f"KIT_TEST_{platform.upper()}") or shutil.which(f"python{version}")
-    if not (base and shutil.which("uv")):
+    # pyenv leaves a shim on PATH even for a version that is not selected.
+    if not (base and shutil.which("uv")) or subprocess.run([base, "-V"], capture_output=True, check=False).returncode:
         pytest.skip(f"needs uv and Python {version}")
     subprocess.run([base, "-m", "venv", "--without-pip", "--system-site-packages", folder], check=True)
     python = str(folder / "bin/python")

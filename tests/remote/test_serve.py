@@ -165,6 +165,8 @@ def test_openenvs_own_client_plays_a_served_task(serve):
 @pytest.mark.slow
 def test_the_command_serves_on_loopback_until_interrupted():
     command = [sys.executable, "-m", "kit", "serve", "ad-review", "--level", "medium", "--port", "0"]
+    # Under a shell's `&`, a child would inherit an ignored SIGINT; a handled one is reset to the default.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]
