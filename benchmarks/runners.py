@@ -9,8 +9,8 @@ import torch
 
 import kit
 from benchmarks.workloads import GROUP, PROMPTS, RANK, Work, prompts, words
-from kit.hardware import GIB
-from kit.models import PROJECTIONS
+from kit.core.hardware import GIB
+from kit.engine.models import PROJECTIONS
 
 GPU = torch.cuda.is_available()
 # A slow peer takes no further step once those after its first have taken this long.
@@ -24,7 +24,7 @@ def stand_in_for_a_t4() -> None:
     torch.cuda.set_per_process_memory_fraction(T4.vram_gib * GIB / torch.cuda.mem_get_info()[1])
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
-    from kit.fast import kernels
+    from kit.engine.fast import kernels
 
     kernels.has_fast_dot = lambda x: False
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from string import ascii_letters
 from typing import NamedTuple
 
-from kit.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
+from kit.engine.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
 
 PROMPTS, GROUP, RANK = 4, 8, 16
 

@@ -1,21 +1,21 @@
 """GRPO Kit: plan, train, measure, merge and push. Importing it loads neither torch nor trl."""
 
 from kit import rewards
-from kit.actions import parse_action
+from kit.app.play import play
+from kit.app.run import Run
+from kit.app.train import train
+from kit.core.actions import parse_action
+from kit.core.episodes import Step
+from kit.core.errors import EnvUnavailable, KitError
+from kit.core.hardware import Hardware, detect
+from kit.core.version import __version__
 from kit.data import load_rows
-from kit.episodes import Step
-from kit.errors import EnvUnavailable, KitError
-from kit.hardware import Hardware, detect
-from kit.offline.training import train_from_logs
-from kit.planning import Plan, plan
-from kit.play import play
-from kit.preflight.checks import check
-from kit.remote.task import connect
-from kit.runs.run import Run
+from kit.engine.planning import Plan, plan
+from kit.envs.remote.task import connect
+from kit.envs.task import Task
 from kit.sandbox import Sandbox
-from kit.task import Task
-from kit.training.entry import train
-from kit.version import __version__
+from kit.training.offline.training import train_from_logs
+from kit.training.preflight.checks import check
 
 # isort: split
 # The built-in tasks are written with the names above.

@@ -141,7 +141,7 @@ def fake_vllm_fixture(monkeypatch):
     """Makes TRL believe that vLLM is installed, and gives a function that starts a server."""
     from trl.generation import vllm_client, vllm_generation
 
-    from kit.sampling import vllm_engines
+    from kit.engine.sampling import vllm_engines
 
     wire, servers = queue.Queue(), []
 

@@ -6,9 +6,9 @@ from html.parser import HTMLParser
 from PIL import Image
 
 import kit
-from kit import evaluation
-from kit.runs.folder import EPISODES, METRICS, RunFolder
-from kit.sampling.rollouts import play_fixed
+from kit.envs.rollouts import play_fixed
+from kit.store.folder import EPISODES, METRICS, RunFolder
+from kit.training import evaluation
 
 # Markup, formulas in every spelling, and an entity. All must reach the reader as they stand.
 AWKWARD = r"""<script>document.title = "ran"</script><b>$5 or $6</b> $$x^2$$ \(y\) &amp; <img src=x>"""

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import runners, step, workloads
-from kit.shapes import Shape
+from kit.engine.shapes import Shape
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])

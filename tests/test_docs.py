@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.cli import main
+from kit.app.cli import main
 from tests.fake_hub import USER, fake_hub_fixture  # noqa: F401
 from tests.tiny import letter_task
 
@@ -81,7 +81,7 @@ def check_names(code):
                 signature.bind_partial(*node.args, **{own.arg: None for own in node.keywords if own.arg})
 
 
-@pytest.mark.parametrize("code", ["kit.tarin(task)", "run.plot(besides=[])", "from kit.cli import mian"])
+@pytest.mark.parametrize("code", ["kit.tarin(task)", "run.plot(besides=[])", "from kit.app.cli import mian"])
 def test_a_marked_example_can_still_fail(code):
     with pytest.raises((AttributeError, TypeError, ImportError)):
         check_names(code)

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.episodes import Turn
-from kit.sampling.rollouts import Game
-from kit.shapes import CPU_MODEL
+from kit.core.episodes import Turn
+from kit.engine.shapes import CPU_MODEL
+from kit.envs.rollouts import Game
 
 pytestmark = pytest.mark.slow
 MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)

@@ -10,8 +10,8 @@ import nbformat
 import pytest
 
 import kit
-from kit.notebook import files
-from kit.notebook.packing import packed_notebook
+from kit.app.notebook import files
+from kit.app.notebook.packing import packed_notebook
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = {path.name: files.read(path) for path in files.shipped()}

@@ -56,7 +56,7 @@ def tiny_vision_model(folder, family="idefics3", tower=None, **changes):
     import torch
     import transformers as hf
 
-    from kit.models import allow_pil_processors
+    from kit.engine.models import allow_pil_processors
 
     allow_pil_processors()
     qwen = family != "idefics3"
@@ -115,7 +115,7 @@ def tiny_policy(model, hardware=None, **overrides):
     """A policy whose adapter is not zero, as after some training."""
     import torch
 
-    from kit.policy import Policy
+    from kit.engine.policy import Policy
 
     policy = Policy(kit.plan(model, hardware or kit.Hardware("CPU"), **overrides))
     generator = torch.Generator().manual_seed(1)

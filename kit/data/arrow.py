@@ -7,8 +7,8 @@ import pyarrow
 from datasets import Dataset, DatasetInfo, Features, Json
 from datasets.fingerprint import generate_random_fingerprint
 
-from kit.episodes import Row
-from kit.errors import KitError
+from kit.core.episodes import Row
+from kit.core.errors import KitError
 
 
 class ExactJson(Json):

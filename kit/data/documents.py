@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kit.actions import unique_keys
+from kit.core.actions import unique_keys
 from kit.data.columns import Wanted, fold
 from kit.data.records import MAX_DEPTH, BadData, Record, choose_part, refuse_split
 

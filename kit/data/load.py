@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
 
-from kit.actions import content_text
+from kit.core.actions import content_text
+from kit.core.episodes import Row, as_messages
+from kit.core.errors import KitError, say
+from kit.core.images import is_image
 from kit.data import prompts
 from kit.data.columns import Wanted, find, fold, named
 from kit.data.records import BadData, Record, check_shape, plain, quoted
 from kit.data.sources import read_source, source_name
-from kit.episodes import Row, as_messages
-from kit.errors import KitError, say
-from kit.images import is_image
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -5,8 +5,8 @@ import json
 import string
 from typing import Any
 
-from kit.episodes import Observation, Row, as_messages
-from kit.errors import KitError
+from kit.core.episodes import Observation, Row, as_messages
+from kit.core.errors import KitError
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 BRACES = "In a template, write a literal brace twice, as in \\boxed{{}}."

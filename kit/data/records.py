@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from kit.errors import KitError
+from kit.core.errors import KitError
 
 # A place that the user can find, such as "line 7", and what is there.
 Record = tuple[str, Any]

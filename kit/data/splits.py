@@ -6,9 +6,9 @@ import unicodedata
 from collections import Counter
 from typing import Any
 
-from kit.episodes import Row
-from kit.errors import KitError
-from kit.images import is_image
+from kit.core.episodes import Row
+from kit.core.errors import KitError
+from kit.core.images import is_image
 
 
 def row_key(row: Row) -> str:

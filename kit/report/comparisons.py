@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from kit.episodes import Record
-from kit.runs.run import Run
+from kit.app.run import Run
+from kit.core.episodes import Record
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
 

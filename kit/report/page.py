@@ -8,15 +8,15 @@ from typing import Any
 
 from markupsafe import Markup
 
-from kit.errors import KitError
+from kit.app.run import Run
+from kit.core.errors import KitError
 from kit.report.charts import chart_grid
 from kit.report.comparisons import Comparison, before_and_after, within_groups
 from kit.report.curves import panels
 from kit.report.markup import div, folded, styled, tag
 from kit.report.text import gain_sentence, result_rows, settings_rows, title
 from kit.report.transcript import side_by_side
-from kit.runs.folder import RunFolder
-from kit.runs.run import Run
+from kit.store.folder import RunFolder
 from kit.training.symptoms import symptoms
 
 HELD_OUT_SHOWN, STEPS_SHOWN = 24, 12

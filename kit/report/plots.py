@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kit.errors import KitError
+from kit.core.errors import KitError
 from kit.report.curves import BLUE, COLOURS, GREY, ORANGE, Curve, Metrics, panels
 from kit.report.text import result_rows, title
-from kit.runs.folder import RunFolder
+from kit.store.folder import RunFolder
 
 if TYPE_CHECKING:
-    from kit.runs.run import Run
+    from kit.app.run import Run
 
 LONGEST_LABEL = 48
 _HASH = re.compile("[0-9a-f]{16}")

@@ -4,10 +4,9 @@ from typing import Any, Protocol
 
 from tqdm import tqdm
 
-from kit.episodes import Record
-from kit.errors import say
-from kit.notebook import in_notebook
-from kit.runs.folder import RunFolder
+from kit.core.episodes import Record
+from kit.core.errors import in_notebook, say
+from kit.store.folder import RunFolder
 
 
 class Watcher(Protocol):
@@ -42,7 +41,7 @@ class _Bar:
 
 def watch(folder: RunFolder, total_steps: int, step: int, history: list[dict[str, Any]]) -> Watcher:
     if in_notebook():
-        from kit.notebook.dashboard import Dashboard
+        from kit.app.notebook.dashboard import Dashboard
 
         return Dashboard(folder.info(), total_steps, step, history)
     return _Bar(total_steps, step)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from kit.actions import content_text
-from kit.episodes import as_messages
+from kit.core.actions import content_text
+from kit.core.episodes import as_messages
 
 
 def title(info: dict[str, Any]) -> str:

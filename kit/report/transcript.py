@@ -9,9 +9,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from kit.episodes import Message, Observation, Record, as_messages
-from kit.errors import KitError
-from kit.images import open_image
+from kit.core.episodes import Message, Observation, Record, as_messages
+from kit.core.errors import KitError
+from kit.core.images import open_image
 from kit.report.markup import div, folded, tag, verbatim
 
 PICTURE_SIDE = 640

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kit.actions import Completion, parse_json, text_of, visible_text
-from kit.errors import KitError
+from kit.core.actions import Completion, parse_json, text_of, visible_text
+from kit.core.errors import KitError
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.I | re.S)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from kit.episodes import Row
+from kit.core.episodes import Row
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

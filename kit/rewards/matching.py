@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from kit.actions import Completion, parse_action, visible_text
+from kit.core.actions import Completion, parse_action, visible_text
 from kit.rewards.final import stated_answer
 from kit.rewards.gold import accepted, best, right_reply
 from kit.rewards.notation import MAX_CHARACTERS, number, readings, split_unit, tidy

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kit.actions import Completion, visible_text
+from kit.core.actions import Completion, visible_text
 from kit.rewards.final import final_answer, stated_answer
 from kit.rewards.gold import accepted, best, right_reply
 from kit.rewards.notation import number, readings, split_unit, tidy

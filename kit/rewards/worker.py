@@ -11,7 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
-from kit.errors import KitError
+from kit.core.errors import KitError
 
 START_SECONDS = 120.0
 # The worker gives up by itself after a second of CPU time. This is for when it cannot.

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from kit.errors import KitError, say
+from kit.core.errors import KitError, say
 from kit.sandbox.link import Link, worker_for
 
 MB = 2**20

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from kit.errors import EnvUnavailable, KitError
+from kit.core.errors import EnvUnavailable, KitError
 
 # Tried in this order: each may need a right that the next gives up.
 GUARDS: tuple[str, ...] = (

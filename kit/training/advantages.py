@@ -3,7 +3,7 @@
 from statistics import fmean, stdev
 from typing import TypeVar
 
-from kit.episodes import Episode
+from kit.core.episodes import Episode
 
 # TRL's guard against dividing by a spread of zero.
 EPSILON = 1e-4

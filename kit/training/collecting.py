@@ -8,12 +8,12 @@ from itertools import compress
 from statistics import fmean
 from typing import Any
 
+from kit.core.episodes import Env, Episode, Row
+from kit.core.errors import KitError, say
 from kit.data import STAGE
-from kit.episodes import Env, Episode, Row
-from kit.errors import KitError, say
-from kit.policy import Policy
-from kit.sampling.rollouts import roll_out
-from kit.task import Task
+from kit.engine.policy import Policy
+from kit.envs.rollouts import roll_out
+from kit.envs.task import Task
 from kit.training.advantages import groups_of, spread
 from kit.training.hooks import Hooks
 from kit.training.schedule import Schedule, temperature_at

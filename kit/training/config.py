@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.errors import KitError
-from kit.hardware import Hardware
-from kit.options import check_names
-from kit.planning import Plan
-from kit.task import Task
+from kit.core.errors import KitError
+from kit.core.hardware import Hardware
+from kit.core.options import check_names
+from kit.engine.planning import Plan
+from kit.envs.task import Task
 from kit.training.tracking import TRACKERS
 
 _SAMPLES = "The kit samples by itself: use temperature, top_p, top_k or min_p."

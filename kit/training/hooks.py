@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kit.errors import KitError
-from kit.options import check_names
+from kit.core.errors import KitError
+from kit.core.options import check_names
 
 NAMES = ("on_model_loaded", "on_before_collect", "on_rollout_complete", "on_step_complete")
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from kit import config_file, evaluation
-from kit.episodes import Episode, Record, Turn
-from kit.errors import KitError, say
-from kit.images import images_in
-from kit.mirrors import Mirror
-from kit.policy import Policy
-from kit.preflight.trial import time_a_step
+from kit.core.episodes import Episode, Record, Turn
+from kit.core.errors import KitError, say
+from kit.core.images import images_in
+from kit.engine.policy import Policy
 from kit.report.plots import plot_run
 from kit.report.text import shown
-from kit.runs import checkpoints
-from kit.runs.folder import EPISODES, METRICS, RunFolder, replacing
+from kit.store import checkpoints
+from kit.store.folder import EPISODES, METRICS, RunFolder, replacing
+from kit.store.mirrors import Mirror
+from kit.training import config_file, evaluation
 from kit.training.collecting import Collector
 from kit.training.config import trackers_of
 from kit.training.hooks import Hooks
+from kit.training.preflight.trial import time_a_step
 from kit.training.settings import Settings
 from kit.training.supervisor import Progress, Supervisor
 from kit.training.tracking import TRACKERS, VARIABLES, Tracked, Tracking
@@ -157,7 +157,7 @@ class Job:
         supervisor.try_on_dev()
         if not any(row.get("grad_norm") and not row["skipped"] for row in self.folder.read(METRICS)):
             say("Warning: no step had a gradient, so the model has not changed. Run kit.check(task) for the cause.")
-        with self.policy.wearing(progress.best or self.policy.weights()):
+        with self.policy.use_weights(progress.best or self.policy.weights()):
             self._save_adapter(progress.best_step if progress.best else progress.step)
             trained = self._evaluate("trained", "After training")
             base, warm = (self.folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))

@@ -4,14 +4,14 @@ import os
 import shutil
 from typing import TYPE_CHECKING, Any
 
-from kit import config_file
-from kit.errors import KitError, say
-from kit.runs.folder import RunFolder
-from kit.runs.identity import CODE, changes, task_identity
+from kit.core.errors import KitError, say
+from kit.envs.identity import CODE, changes, task_identity
+from kit.store.folder import RunFolder
+from kit.training import config_file
 from kit.training.settings import Request
 
 if TYPE_CHECKING:
-    from kit.mirrors import Mirror
+    from kit.store.mirrors import Mirror
 
 # These change where and how fast a step is taken, or who hears of it, and not what it learns. By the name's start.
 FREE_TO_CHANGE = (
@@ -53,7 +53,7 @@ def restored(target: Any, folder: RunFolder, identity: dict[str, Any], accept_ch
     """The mirror, once an empty folder has been filled from it."""
     if not target:
         return None
-    from kit.mirrors import open_mirror
+    from kit.store.mirrors import open_mirror
 
     mirror = open_mirror(str(target))
     mirror.check()

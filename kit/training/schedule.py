@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from kit.errors import KitError
+from kit.core.errors import KitError
 
 Schedule = list[tuple[float, float]]
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kit.adapters import adapter_config
-from kit.errors import KitError
-from kit.hardware import Hardware, detect
-from kit.options import check_names, check_options
-from kit.planning import AS_ASKED, OVERRIDES, Plan, plan, task_for
-from kit.shapes import located, read_shape
-from kit.task import Task
+from kit.core.errors import KitError
+from kit.core.hardware import Hardware, detect
+from kit.core.options import check_names, check_options
+from kit.engine.adapters import adapter_config
+from kit.engine.planning import AS_ASKED, OVERRIDES, Plan, plan, task_for
+from kit.engine.shapes import located, read_shape
+from kit.envs.task import Task
 from kit.training.advantages import ALPHA
 from kit.training.config import as_options, check_trackers, check_vllm, plan_overrides, room_for_vllm, trl_defaults
 from kit.training.schedule import Schedule, checked_schedule

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from kit import evaluation
-from kit.errors import KitError, say
-from kit.hardware import GIB
-from kit.mirrors import Mirror
-from kit.policy import Policy
+from kit.core.errors import KitError, say
+from kit.core.hardware import GIB
+from kit.engine.policy import Policy
 from kit.report.progress import watch
-from kit.runs import checkpoints
-from kit.runs.folder import EPISODES, METRICS, RunFolder
+from kit.store import checkpoints
+from kit.store.folder import EPISODES, METRICS, RunFolder
+from kit.store.mirrors import Mirror
+from kit.training import evaluation
 from kit.training.advantages import groups_of
 from kit.training.collecting import Collector, describe
 from kit.training.settings import Settings

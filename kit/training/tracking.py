@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from kit.episodes import Record, as_messages
-from kit.errors import KitError, say
-from kit.images import map_images
+from kit.core.episodes import Record, as_messages
+from kit.core.errors import KitError, say
+from kit.core.images import map_images
 
 EPISODES_EVERY = 10
 # The defaults of `tracking`.

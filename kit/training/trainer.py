@@ -15,10 +15,10 @@ import torch
 from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 
-from kit.episodes import MOST_OPTIONS, Episode
-from kit.policy import Policy, Weights
+from kit.core.episodes import MOST_OPTIONS, Episode
+from kit.engine.learners import Scores
+from kit.engine.policy import Policy, Weights
 from kit.training.advantages import ALPHA, advantages, has_turn_rewards
-from kit.training.learners import Scores
 from kit.training.mismatch import importance_ratio
 from kit.training.stock import GRPOTrainer
 from kit.training.updating import free_in, per_token, within_memory
@@ -112,7 +112,7 @@ class EpisodeTrainer(GRPOTrainer):
         if self.args.gradient_accumulation_steps % (self.args.steps_per_generation * self.num_iterations):
             self._remember(batches, "old_per_token_logps")
         if self.beta and self.start is not None:
-            with self.policy.wearing(self.start):
+            with self.policy.use_weights(self.start):
                 self._remember(batches, "ref_per_token_logps")
         return batches
 
@@ -127,13 +127,13 @@ class EpisodeTrainer(GRPOTrainer):
         loss = super().compute_loss(model, inputs)
         del self._scores
         bonus = ((scores.entropies + COVERAGE * scores.coverage) * inputs["choices"]).sum()
-        straying = (scores.straying * inputs["format"]).sum()
+        format_nll = (scores.format_nll * inputs["format"]).sum()
         if compared.any():
             gap = ((scores.logprobs - inputs["sampling_per_token_logps"]).abs() * compared).sum() / compared.sum()
             self._metrics["train"]["sampler_gap"].append(gap.item())
         # Both terms are means over the generation batch, as TRL's default loss is.
         share = self.args.steps_per_generation / self.args.gradient_accumulation_steps
-        return loss + share * (self.format_weight * straying - self.choice_entropy * bonus)
+        return loss + share * (self.format_weight * format_nll - self.choice_entropy * bonus)
 
     def state_dict(self) -> dict[str, float]:
         """TRL's adaptive entropy control, for checkpoints."""

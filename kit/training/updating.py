@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import torch
 
-from kit.episodes import Episode, Turn
-from kit.policy import Policy
+from kit.core.episodes import Episode, Turn
+from kit.engine.policy import Policy
 
 T = TypeVar("T")
 

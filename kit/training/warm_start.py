@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from tqdm.auto import trange
 
-from kit.episodes import Episode, Row, Turn, expert_reply
-from kit.errors import KitError
-from kit.policy import Policy
-from kit.sampling.rollouts import play_fixed
-from kit.task import Task
+from kit.core.episodes import Episode, Row, Turn, expert_reply
+from kit.core.errors import KitError
+from kit.engine.policy import Policy
+from kit.envs.rollouts import play_fixed
+from kit.envs.task import Task
 from kit.training.updating import within_memory
 
 EPISODES_A_STEP = 8

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kit.core.errors import KitError
 from kit.data import read_rows, records
-from kit.errors import KitError
 
 HEADER = ["question", "answer", "topic"]
 CELLS = [

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from kit.core.errors import KitError
 from kit.data import STAGE, load_rows, read_rows
-from kit.errors import KitError
 
 QUIZ = [
     {"Problem": "2+2", "Solution": "4", "level": "10", "kind": "hard"},
@@ -124,7 +124,9 @@ def test_images_and_dates_are_kept():
 
 def test_importing_loads_no_heavy_library():
     heavy = ["datasets", "jsonschema", "openpyxl", "pandas", "pyarrow", "sympy", "torch"]
-    code = f"import sys, kit.data, kit.rewards, kit.scoring; sys.exit(' '.join(sys.modules.keys() & {heavy}) or 0)"
+    code = (
+        f"import sys, kit.data, kit.rewards, kit.rewards.scoring; sys.exit(' '.join(sys.modules.keys() & {heavy}) or 0)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

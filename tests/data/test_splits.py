@@ -1,8 +1,8 @@
 import pytest
 from PIL import Image
 
+from kit.core.errors import KitError
 from kit.data import row_key, split_rows
-from kit.errors import KitError
 
 ROWS = [{"prompt": f"Problem {number % 70}", "id": number} for number in range(100)]
 

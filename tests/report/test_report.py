@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 import kit
-from kit.cli import main
+from kit.app.cli import main
 from kit.report.card import model_card
 from kit.report.charts import BOTTOM, LEFT, MOST_POINTS, RIGHT, TOP, chart_grid
 from kit.report.curves import panels
 from kit.report.transcript import turns
-from kit.runs.folder import RunFolder
+from kit.store.folder import RunFolder
 from tests.made_up import AWKWARD, Page, made_up_run, metrics_row
 
 

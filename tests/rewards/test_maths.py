@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kit.errors import KitError
+from kit.core.errors import KitError
 from kit.rewards import math_answer, worker
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/math.jsonl").read_text("utf-8").splitlines()]

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit import rewards
-from kit.errors import KitError
+from kit.core.errors import KitError
 from kit.rewards import action_match, choice_match, exact_match, math_answer, numeric_match
 from kit.rewards.gold import gold_reply
-from kit.scoring import Scorer
+from kit.rewards.scoring import Scorer
 
 SCHEMA = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}
 json_format = rewards.json_format(SCHEMA)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit import config_file
-from kit.cli import main
-from kit.runs.folder import FORMAT
+from kit.app.cli import main
+from kit.store.folder import FORMAT
+from kit.training import config_file
 from tests.stored.task import OPTIONS, letters
 
 HERE = Path(__file__).resolve().parent

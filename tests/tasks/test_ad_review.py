@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import kit
-from kit.sampling.rollouts import play_fixed
+from kit.envs.rollouts import play_fixed
 from kit.tasks.ads.cases import KINDS, LEVELS
 from kit.tasks.ads.env import ACTIONS, VERDICTS, write_action
 

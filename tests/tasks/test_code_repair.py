@@ -6,13 +6,13 @@ from itertools import groupby
 import pytest
 
 import kit
-from kit.preflight.checks import check_task
-from kit.sampling.rollouts import play_fixed
-from kit.shapes import CPU_MODEL
+from kit.engine.shapes import CPU_MODEL
+from kit.envs.rollouts import play_fixed
 from kit.tasks.repair import grading
 from kit.tasks.repair.env import write_call
 from kit.tasks.repair.projects import PROJECTS
 from kit.tasks.repair.rows import LEVELS, programs, rows_of
+from kit.training.preflight.checks import check_task
 
 SPLITS = ("train", "dev", "test")
 VARIABLES = ("MODEL", "MAX_SEQ_LEN", "OUTPUT_DIR", "TRAIN_STEPS", "BATCH_SIZE", "NUM_GEN", "LR", "TASK_FILTER")

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageColor
 
 import kit
-from kit.preflight.checks import check_task
-from kit.sampling.rollouts import play_fixed
+from kit.envs.rollouts import play_fixed
 from kit.tasks.screen.actions import FIELDS, FORMS, Action, read_reply, reply_pattern, write_reply
 from kit.tasks.screen.calls import action_calls, read_script, write_script
 from kit.tasks.screen.film import FRAME_WIDTH, GAP, MARK, filmstrip
 from kit.tasks.screen.layouts import layout_of
+from kit.training.preflight.checks import check_task
 
 LEVELS = ("easy", "medium", "hard")
 CLICK = Action("click", 0.35, 0.42)

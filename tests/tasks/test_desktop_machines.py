@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 import kit
-from kit.sampling.rollouts import play_fixed
-from kit.sources import find_task
+from kit.app.sources import find_task
+from kit.envs.rollouts import play_fixed
 from kit.tasks.screen import client, judge
 from kit.tasks.screen.folders import read_folder
 from kit.tasks.screen.server import DesktopServer

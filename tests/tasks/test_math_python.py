@@ -8,7 +8,7 @@ import pytest
 
 import kit
 from kit import Sandbox
-from kit.sampling.rollouts import play_fixed
+from kit.envs.rollouts import play_fixed
 from kit.tasks import math_python
 from kit.tasks.maths import data
 from kit.tasks.maths.problems import HARD, LEVELS, MEDIUM, generate
@@ -270,7 +270,7 @@ def test_bad_options_are_refused(options, said):
 
 
 def test_training_follows_the_temperature_and_never_trains_on_output(tiny, tmp_path):
-    from kit.training.learners import sequences_of
+    from kit.engine.learners import sequences_of
     from tests.tiny import tiny_tokenizer
 
     schedule = {"temp_a_step": 1, "temp_a": 2.0, "temp_b_step": 3, "temp_b": 0.5}
@@ -304,7 +304,7 @@ def test_training_follows_the_temperature_and_never_trains_on_output(tiny, tmp_p
 
 
 def test_sampled_episodes_side_by_side_each_keep_their_own_variables(tiny):
-    from kit.evaluation import score
+    from kit.training.evaluation import score
     from tests.tiny import tiny_policy
 
     task = math_python("medium", test_cases=6, instructions="")

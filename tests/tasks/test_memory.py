@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 
 import kit
-from kit import evaluation
-from kit.runs.identity import task_identity
-from kit.sampling.rollouts import play_fixed
-from kit.shapes import CPU_MODEL
+from kit.engine.shapes import CPU_MODEL
+from kit.envs.identity import task_identity
+from kit.envs.rollouts import play_fixed
 from kit.tasks.reading.env import Gates, parse_reply, write_reply
 from kit.tasks.reading.plots import plot_reading, reading_figures
+from kit.training import evaluation
 from kit.training.advantages import advantages
 
 MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)

@@ -14,11 +14,11 @@ import pytest
 import torch
 
 import kit
-from kit.fast.decoder import Decoder
-from kit.runs.folder import RunFolder
-from kit.runs.identity import task_identity
+from kit.engine.fast.decoder import Decoder
+from kit.engine.learners import FastLearner
+from kit.envs.identity import task_identity
+from kit.store.folder import RunFolder
 from kit.training import collecting
-from kit.training.learners import FastLearner
 from kit.training.trainer import EpisodeTrainer
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
 from tests.tiny import Echo, assert_same_run, echo_task, letter_task, tiny_model
@@ -123,7 +123,7 @@ def test_with_the_folder_deleted_the_run_goes_on_from_its_mirror(
 
 
 def test_a_finished_run_is_not_trained_again(tiny, unbroken, monkeypatch):
-    monkeypatch.setattr("kit.policy.Policy", None)
+    monkeypatch.setattr("kit.engine.policy.Policy", None)
     assert train(tiny, unbroken.path).summary() == unbroken.summary()
 
 

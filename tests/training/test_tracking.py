@@ -132,6 +132,6 @@ def test_weave_gets_a_trace_for_an_episode_and_a_call_for_each_turn(tmp_path, mo
     ],
 )
 def test_bad_tracking_is_refused_before_the_model_loads(tiny, tmp_path, monkeypatch, options, cause):
-    monkeypatch.setattr("kit.policy.Policy", None)
+    monkeypatch.setattr("kit.engine.policy.Policy", None)
     with pytest.raises(kit.KitError, match=cause):
         kit.train(letter_task(), tiny, output_dir=tmp_path, **options)

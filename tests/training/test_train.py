@@ -7,9 +7,9 @@ import torch
 
 import kit
 from kit.data import STAGE
-from kit.preflight import trial
-from kit.task import always
+from kit.envs.task import always
 from kit.training import warm_start
+from kit.training.preflight import trial
 from kit.training.symptoms import symptoms
 from tests.tiny import Echo, adapter_of, echo_task, letter_task, right_letter, tiny_model
 
@@ -135,7 +135,7 @@ def test_a_curriculum_is_taken_in_order_to_its_end(tiny, tmp_path):
 
 
 def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch):
-    score, seen = kit.evaluation.score, []
+    score, seen = kit.training.evaluation.score, []
 
     def dev_peaks_early(policy, task, rows, label, **options):
         records = score(policy, task, rows, label, **options)
@@ -144,7 +144,7 @@ def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch
         seen.append(policy.weights())
         return [record | {"success": len(seen) == 2} for record in records]
 
-    monkeypatch.setattr(kit.evaluation, "score", dev_peaks_early)
+    monkeypatch.setattr(kit.training.evaluation, "score", dev_peaks_early)
     run = kit.train(letter_task(), tiny, output_dir=tmp_path, steps=6, config={"eval_steps": 2})
     assert (len(seen), run.summary()["adapter_step"], run.summary()["steps"]) == (3, 4, 6)
     torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in seen[1].items()})
@@ -227,6 +227,6 @@ def test_a_fixed_policy_that_met_an_outage_has_no_rate():
 
     def constant(*replies):
         task = echo_task(env=Down, baselines=always(replies))
-        return kit.evaluation.held_out(task, [], [], [])["constant"]
+        return kit.training.evaluation.held_out(task, [], [], [])["constant"]
 
     assert (constant("unlucky"), constant("unlucky", "123")) == (None, 0.0)

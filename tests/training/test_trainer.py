@@ -9,8 +9,8 @@ import torch
 from datasets import Dataset
 from transformers import TrainerCallback
 
-from kit.episodes import Episode, Turn
-from kit.sampling.rollouts import roll_out
+from kit.core.episodes import Episode, Turn
+from kit.envs.rollouts import roll_out
 from kit.training.advantages import advantages
 from kit.training.config import build_config
 from kit.training.mismatch import MODES
@@ -137,7 +137,7 @@ def tied_episodes(policy):
     return roll_out(policy, task, task.train[:1] * 8, policy.decoding(30, ["Say: yes", "Say: no"]), "seed")
 
 
-@pytest.mark.parametrize(("term", "column"), [("choice_entropy", "entropies"), ("format_weight", "straying")])
+@pytest.mark.parametrize(("term", "column"), [("choice_entropy", "entropies"), ("format_weight", "format_nll")])
 def test_the_kits_own_terms_pull_the_right_way(tiny, tmp_path, term, column):
     policy = tiny_policy(tiny)
     episodes = tied_episodes(policy)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from kit import KitError, load_rows
+from kit.core.errors import say
 from kit.data import row_key, split_rows
-from kit.errors import say
 from kit.rewards import math_answer
 from kit.tasks.maths.problems import generate
 

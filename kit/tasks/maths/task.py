@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kit import KitError, Task
-from kit.errors import say
-from kit.sources import repeatable
+from kit.app.sources import repeatable
+from kit.core.errors import say
 from kit.tasks.common import HARDER, check_level, saying
 from kit.tasks.maths import data
 from kit.tasks.maths.env import CLOSE, REWARDS, MathWithPython, right_answer, write_call

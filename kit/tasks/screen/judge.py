@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from kit import EnvUnavailable, KitError
-from kit.remote.address import Address
-from kit.remote.http import Http
+from kit.envs.remote.address import Address
+from kit.envs.remote.http import Http
 
 # Takes a PNG and a description.
 Judge = Callable[[bytes, str], bool]

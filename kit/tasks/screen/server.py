@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from kit import KitError
-from kit.commands import AddCommand, Result
+from kit.app.commands import AddCommand, Result
 
 LONGEST_REQUEST = 1 << 20
 

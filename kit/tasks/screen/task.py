@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kit import KitError, Task
-from kit.sources import repeatable
+from kit.app.sources import repeatable
 from kit.tasks.common import HARDER, check_level, rewards_with, saying
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls

@@ -1,0 +1,1 @@
+"""The ways in: `train`, `Run`, the command line and the notebooks' widgets."""

@@ -1,0 +1,1 @@
+"""What the kit shows in a notebook, and the notebooks' own files."""

@@ -1,0 +1,74 @@
+"""A notebook that carries the kit inside it, so that it needs no repository and no second upload."""
+
+import base64
+import re
+import tokenize
+from pathlib import Path
+
+from kit.app.notebook import files
+from kit.app.notebook.wheel import WHEEL_NAME, build_wheel
+from kit.app.sources import find_task
+from kit.core.errors import KitError
+
+_UNPACK = """# @title The kit itself, as a wheel for the next cell to install
+import base64
+
+with open("{name}", "wb") as wheel:
+    wheel.write(base64.b64decode("{content}"))
+"""
+# As Colab, JupyterLab and Kaggle each say it.
+_HIDDEN = {"cellView": "form", "jupyter": {"source_hidden": True}, "_kg_hide-input": True}
+
+_INTRODUCTION = """# Train on {name}
+
+Choose a T4 and press **Run all**. Upload any file that the task reads first. If the run is interrupted, Run all again
+and it goes on where it stopped."""
+_SETTINGS = """# @title Settings
+MODEL = ""  # @param {type:"string"}
+MINUTES = 60  # @param {type:"number"}
+HF_REPO = ""  # @param {type:"string"}
+MIRROR = ""  # @param {type:"string"}"""
+_TRAIN = """import kit
+from kit.app.sources import find_task
+
+task = find_task({name!r})
+run = kit.train(task, MODEL or None, minutes=MINUTES, mirror=MIRROR, push=HF_REPO)
+run"""
+
+
+def packed_notebook(task: str) -> files.Notebook:
+    notebook = _for_own_task(task) if ":" in task else files.read(_shipped(task))
+    unpack = _UNPACK.format(name=WHEEL_NAME, content=base64.b64encode(build_wheel()).decode())
+    place = files.first_code(notebook)
+    notebook["cells"][place : place + 1] = [files.cell("code", "wheel", unpack, **_HIDDEN), files.setup_cell()]
+    return notebook
+
+
+def _shipped(task: str) -> Path:
+    by_name = {}
+    for path in files.shipped():
+        # A notebook goes by the built-in task that it builds, or else by its file's name.
+        built = re.search(r"kit\.tasks\.(\w+)\(", path.read_text(encoding="utf-8"))
+        by_name[(built[1] if built else path.stem.partition("_")[2]).replace("_", "-")] = path
+    if path_of_task := by_name.get(task.replace("_", "-")):
+        return path_of_task
+    raise KitError(f'There is no notebook for "{task}". Choose {", ".join(by_name)}, or name a task as file.py:name.')
+
+
+def _for_own_task(task: str) -> files.Notebook:
+    # A mistake is cheaper to find here than after the upload.
+    find_task(task)
+    file, _, attribute = task.rpartition(":")
+    with tokenize.open(file) as source:
+        code = f"%%writefile {Path(file).name}\n{source.read()}"
+    name = f"{Path(file).name}:{attribute}"
+    cells = [
+        files.cell("markdown", "introduction", _INTRODUCTION.format(name=f"`{name}`")),
+        files.setup_cell(),
+        files.cell("code", "settings", _SETTINGS),
+        files.cell("code", "task", code),
+        files.cell("code", "train", _TRAIN.format(name=name)),
+        files.cell("code", "browse", "run.browse()"),
+        files.cell("code", "chat", "run.chat()"),
+    ]
+    return files.read(files.shipped()[0]) | {"cells": cells}

@@ -1,0 +1,67 @@
+"""The running kit as a wheel. A build backend would need the network, and an installed kit has no project to build."""
+
+import base64
+import hashlib
+import io
+import re
+import tomllib
+import zipfile
+from importlib import metadata
+
+from kit.app.notebook import files
+from kit.core.errors import KitError
+from kit.core.version import __version__
+
+WHEEL_NAME = f"grpo_kit-{__version__}-py3-none-any.whl"
+_INFO = f"grpo_kit-{__version__}.dist-info"
+_LEFT_OUT = re.compile(r"/\.|/__pycache__/|^kit/app/notebook/shipped")
+_COPIED_FIELDS = ("Requires-Python", "Provides-Extra", "Requires-Dist")
+
+
+def build_wheel() -> bytes:
+    """The same source gives the same bytes."""
+    paths = {path.relative_to(files.PACKAGE.parent).as_posix(): path for path in files.PACKAGE.rglob("*")}
+    contents = {
+        name: path.read_bytes() for name, path in paths.items() if path.is_file() and not _LEFT_OUT.search(name)
+    }
+    contents |= {f"kit/app/notebook/shipped/{path.name}": path.read_bytes() for path in files.shipped()}
+    fields, licence = _description()
+    fields = [("Metadata-Version", "2.1"), ("Name", "grpo-kit"), ("Version", __version__), *fields]
+    contents[f"{_INFO}/METADATA"] = "".join(f"{name}: {value}\n" for name, value in fields).encode()
+    contents[f"{_INFO}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: grpo-kit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    contents[f"{_INFO}/licenses/LICENSE"] = licence.encode()
+    record = [f"{name},sha256={_hash(content)},{len(content)}\n" for name, content in sorted(contents.items())]
+    contents[f"{_INFO}/RECORD"] = "".join([*record, f"{_INFO}/RECORD,,\n"]).encode()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in sorted(contents, key=lambda name: (name.startswith(_INFO), name)):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, contents[name], zipfile.ZIP_DEFLATED, 9)
+    return buffer.getvalue()
+
+
+def _description() -> tuple[list[tuple[str, str]], str]:
+    """The requirements as metadata fields, and the licence. A checkout's may be newer than its installed record."""
+    if root := files.checkout():
+        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        fields = [("Requires-Python", project["requires-python"])]
+        fields += [("Requires-Dist", requirement) for requirement in project["dependencies"]]
+        for extra, requirements in project["optional-dependencies"].items():
+            fields += [("Provides-Extra", extra), *(("Requires-Dist", _only_for(extra, own)) for own in requirements)]
+        return fields, (root / "LICENSE").read_text(encoding="utf-8")
+    try:
+        installed = metadata.distribution("grpo-kit")
+    except metadata.PackageNotFoundError:
+        raise KitError("This copy of the kit is neither a checkout nor installed. Install it with pip first.") from None
+    fields = [(name, value) for name in _COPIED_FIELDS for value in installed.metadata.get_all(name, [])]
+    return fields, installed.read_text("licenses/LICENSE") or ""
+
+
+def _only_for(extra: str, requirement: str) -> str:
+    package, _, marker = requirement.partition(";")
+    return f'{package}; {f"({marker.strip()}) and " * bool(marker)}extra == "{extra}"'
+
+
+def _hash(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")

@@ -1,0 +1,80 @@
+"""Be the model yourself: in a widget in a notebook, and line by line at a terminal."""
+
+import json
+import random
+import tempfile
+from pathlib import Path
+
+from kit.core.actions import content_text
+from kit.core.episodes import Observation, Row, Turn, as_messages, expert_reply
+from kit.core.errors import KitError, in_notebook
+from kit.core.images import image_key, images_in, open_image
+from kit.envs.rollouts import Game, open_game
+from kit.envs.task import GrammarSpec, Task
+
+
+def play(task: Task, seed: int | None = None) -> None:
+    """Play an episode as the model would: see what it sees, and earn what it earns. `seed` picks the row."""
+    if not isinstance(task, Task):
+        raise KitError(f"play takes a task, such as kit.tasks.ad_review(), not {task!r:.60}.")
+    if in_notebook():
+        from kit.app.notebook.player import Player
+        from kit.app.notebook.widgets import show
+
+        player = Player(task, seed)
+        show(player.screen.html.value, "Playing needs a running notebook.", player.widget)
+        return
+    with open_game(task, draw_row(task, random.Random(seed))) as game, tempfile.TemporaryDirectory() as pictures:
+        try:
+            _converse(task, game, Path(pictures))
+        except EOFError:
+            print("\nLeft before the end.")
+
+
+def draw_row(task: Task, rng: random.Random) -> Row:
+    """A dev row: whole like a test row, and no secret."""
+    return rng.choice(task.dev or task.train)
+
+
+def format_hint(grammar: GrammarSpec) -> str:
+    if isinstance(grammar, list):
+        return "\n  ".join(["The replies are:", *grammar])
+    return f"Replies follow: {grammar if isinstance(grammar, str) else json.dumps(grammar)}"
+
+
+def _converse(task: Task, game: Game, pictures: Path) -> None:
+    print(
+        "Type each reply. A backslash at the end of a line goes on to the next."
+        + " A lone ? plays the expert's." * hasattr(game.env, "expert")
+    )
+    seen: set[str] = set()
+    hinted = None
+    while game.observation is not None:
+        if (grammar := task.grammar_for(game.env)) and grammar != hinted:
+            print(format_hint(hinted := grammar))
+        _show(game.observation, seen, pictures)
+        reply = _typed(grammar)
+        if reply.strip() == "?" and (expert := expert_reply(game.env)) is not None:
+            print(reply := expert)
+        game.play(turn := Turn(game.observation, reply))
+        print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
+    outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
+    print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
+
+
+def _typed(grammar: GrammarSpec | None) -> str:
+    reply, listed = input("> "), grammar if isinstance(grammar, list) else []
+    while reply.endswith("\\") or (reply not in listed and any(own.startswith(f"{reply}\n") for own in listed)):
+        reply = reply.removesuffix("\\") + "\n" + input("  ")
+    return reply
+
+
+def _show(observation: Observation, seen: set[str], pictures: Path) -> None:
+    for message in as_messages(observation):
+        text = content_text(message["content"])
+        if message["role"] != "system" or text not in seen:
+            print(f"\n[{message['role']}]\n{text}")
+        seen.add(text)
+    for picture in map(open_image, images_in(observation)):
+        picture.save(file := pictures / f"{image_key(picture)}.png")
+        print(f"[a picture: open {file}]")

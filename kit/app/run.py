@@ -1,0 +1,247 @@
+"""A run, and what can be done with it: look, evaluate, merge, push."""
+
+import copy
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kit.core.episodes import Record
+from kit.core.errors import KitError, say
+from kit.core.failures import free_gpu_on_error
+from kit.core.hardware import detect
+from kit.core.options import check_names
+from kit.engine.planning import plan, task_for
+from kit.engine.shapes import read_shape
+from kit.envs.task import Task
+from kit.store.folder import EPISODES, METRICS, RunFolder
+from kit.store.stored_task import restore_task
+from kit.training import evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from kit.engine.policy import Policy
+
+
+class Run:
+    """Everything here is read from the run folder, so a run opened later is as good as one just trained."""
+
+    def __init__(self, folder: RunFolder, task: Task | None = None) -> None:
+        self._folder = folder
+        self.path, self.adapter = folder.path, folder.adapter
+        if task is not None:
+            self.task = task
+
+    @classmethod
+    def open(cls, folder: str | Path, task: Task | None = None) -> "Run":
+        """Pass `task` where its code cannot be imported here, as when it was defined in a notebook."""
+        opened = RunFolder(folder)
+        small = opened.info()["plan"]["preset"] == "small"
+        return cls(opened, task.small() if task and task.small and small else task)
+
+    def __repr__(self) -> str:
+        from kit.report.text import headline
+
+        return headline(self._folder.info(), self.path)
+
+    @cached_property
+    def task(self) -> Task:
+        return restore_task(self._folder.info()["task"], self._folder)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict a step."""
+        return self._folder.read(METRICS)
+
+    def episodes(self, name: str = "train") -> list[dict[str, Any]]:
+        """Those logged in training, or the held-out ones of "base", "warm" or "trained". A picture is its path."""
+        check_names([name], ("train", "base", "warm", "trained"), "episodes")
+        return self._folder.with_whole_paths(self._folder.read(EPISODES if name == "train" else f"evals/{name}.jsonl"))
+
+    def export_episodes(self, file: str | Path) -> Path:
+        """Write the logged training episodes as a corpus for `kit.train_from_logs`."""
+        from kit.store.logs import export_episodes
+
+        return export_episodes(self.path, file)
+
+    def summary(self) -> dict[str, Any]:
+        """The run's stored result, as `python -m kit train --json` prints it."""
+        info = self._folder.info()
+        return {"run": str(self.path), "adapter": str(self.adapter)} | {
+            key: info.get(key) for key in ("status", "model", "steps", "adapter_step", "held_out")
+        }
+
+    def plot(self, file: str | Path | None = None, *, beside: Sequence["Run"] = ()) -> "Figure":
+        """The reward, its parts, its spread and the held-out result. With other runs `beside` it, a comparison."""
+        from kit.report.plots import plot_run, plot_runs
+
+        others: list[Any] = list(beside) if isinstance(beside, list | tuple) else [beside]
+        figure = plot_runs([self, *others]) if others else plot_run(self.metrics, self._folder.info())
+        if file is not None:
+            path = Path(file).expanduser()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(path, dpi=110)
+        return figure
+
+    def browse(self) -> None:
+        """In a notebook, leaf through the episodes by step, kind or reward, before beside after."""
+        from kit.app.notebook.browser import browse
+
+        browse(self)
+
+    def chat(self) -> None:
+        """In a notebook, a box in which to try the model, before and after training."""
+        from kit.app.notebook.chat import chat
+
+        chat(self)
+
+    def report(self, file: str | Path | None = None) -> Path:
+        """Write the curves, the result and some episodes as one HTML file, by default the folder's report.html."""
+        from kit.report.page import write_report
+
+        return write_report(self, file)
+
+    @free_gpu_on_error
+    def evaluate(
+        self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True
+    ) -> dict[str, Any]:
+        """Load the saved adapter and score it again on the test rows, greedily, beside the untrained model.
+
+        task: another task, whose test rows take the place of the run's own.
+        samples: also sample this many episodes a row, and report pass@k before and after.
+        by: a column to break the result down by.
+        grammar: False lifts the task's grammar, as plain `generate` would.
+        """
+        info, own = self._trained(), task is None
+        if task is None:
+            task = copy.copy(self.task)
+            task.max_new_tokens = info["task"]["max_new_tokens"]
+        task = task_for(task, read_shape(info["model"]))
+        if not task.test:
+            raise KitError("The task has no test rows. Hold some out with kit.Task(..., test=200).")
+        if by is not None and by not in task.test[0]:
+            raise KitError(f'The rows have no column "{by}". They have {", ".join(task.test[0])}.')
+        if not isinstance(samples, int) or samples < 0:
+            raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
+        base, warm = self.episodes("base"), self.episodes("warm")
+        if own and [record["row"] for record in base] != self._folder.with_whole_paths(
+            self._folder.as_stored(task.test)
+        ):
+            raise KitError(
+                "This task's test rows are not the ones that the run held out, so it may have trained on them. "
+                "Give the task, and its data, as they were."
+            )
+        policy = self._untrained(task)
+
+        def score(label: str, samples: int = 0) -> list[Record]:
+            return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
+
+        if not own or (task.grammar is not None and not grammar):
+            base, warm = score("Untrained"), []
+        base_samples = score("Untrained, sampled", samples) if samples else []
+        policy.load_adapter(self.adapter)
+        trained = score("Trained")
+        result = self.summary() | {"held_out": evaluation.held_out(task, base, warm, trained)}
+        if by is not None:
+            result["slices"] = evaluation.by_slice(base, trained, by)
+        if samples:
+            both = {"base": base_samples, "trained": score("Trained, sampled", samples)}
+            result["pass_at"] = {name: evaluation.pass_at(records, samples) for name, records in both.items()}
+        return result
+
+    def side_by_side(self, count: int = 3) -> str:
+        """Held-out replies before and after training, those whose outcome changed first."""
+        from kit.report.text import side_by_side
+
+        return side_by_side(self.episodes("base"), self.episodes("trained"), count)
+
+    def merge(self, folder: str | Path | None = None) -> Path:
+        """Merge the adapter into the 16-bit base, check the result, and return the merged model's folder."""
+        info = self._trained()
+        out = Path(folder).expanduser().resolve() if folder else self.path / "merged"
+        # Saving an adapter removes this folder, so one that is there is current.
+        if not folder and out.exists():
+            return out
+        if "unsloth" in sys.modules:
+            # The check needs plain transformers, and Unsloth has rewritten it in this process.
+            command = [sys.executable, "-m", "kit", "export", str(self.path), "--merged", str(out)]
+            quiet = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+            child = subprocess.run(command, env=quiet, capture_output=True, text=True, check=False)
+            if child.returncode:
+                raise KitError(f"The merge failed. {child.stderr.strip()[-2000:]}")
+            say(child.stderr.strip())
+            return out
+        from kit.store.export.merge import merge
+
+        (probe,) = self._folder.read("evals/probe.jsonl")
+        figures = merge(
+            self.adapter,
+            out,
+            base=info["model"],
+            revision=info["revision"],
+            probe=probe["ids"],
+            trained_logprobs=probe["logprobs"],
+            trained_in_4bit=info["plan"]["load_in_4bit"],
+        )
+        say(
+            f"Merged in {figures['dtype']}: logits within {figures['logit_error']:.2%} of the adapter's, and "
+            f"{figures['logprob_drift']:.3f} nats a token from the model as it was trained."
+        )
+        return out
+
+    def gguf(self, file: str | Path | None = None, *, quantization: str = "q8_0") -> Path:
+        """The merged model as GGUF, with an Ollama Modelfile beside it."""
+        from kit.store.export.gguf import to_gguf
+
+        out = Path(file) if file else self.path / f"model-{quantization}.gguf"
+        return to_gguf(self.merge(), out, quantization=quantization)
+
+    def push(self, repo: str, *, what: str = "merged", private: bool = True) -> str:
+        """Upload the "merged" model, the "adapter" or "both", with a model card. Returns the repo's address."""
+        from kit.report.card import model_card
+        from kit.store import hub
+
+        if what not in ("merged", "adapter", "both"):
+            raise KitError(f'what must be "merged", "adapter" or "both", not {what!r}.')
+        info = self._trained()
+        repo = hub.check_access(repo, private=private)
+        folders = {"": self.adapter if what == "adapter" else self.merge()}
+        if what == "both":
+            folders["adapter"] = self.adapter
+        curve = self.path / "rewards.png"
+        self.plot(curve)
+        merge_record = None if what == "adapter" else json.loads((folders[""] / "merge.json").read_text())
+        card = model_card(info, repo, what, merge_record)
+        url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
+        say(f"Pushed to {url}")
+        return url
+
+    def _policy(self) -> "Policy":
+        """The trained model, for the chat box. `Policy` is internal, so no public name may return one."""
+        policy = self._untrained(self.task)
+        policy.load_adapter(self.adapter)
+        return policy
+
+    def _untrained(self, task: Task) -> "Policy":
+        from kit.engine.policy import Policy
+
+        info = self._trained()
+        kept = {name: info["plan"][name] for name in ("lora_rank", "unsloth")}
+        kept["image_side"] = info["plan"].get("image_side") or None
+        if detect().is_gpu:
+            kept["load_in_4bit"] = info["plan"]["load_in_4bit"]
+        else:
+            del kept["unsloth"]
+        options = info["settings"]["config"].get("chat_template_kwargs")
+        return Policy(plan(info["model"], task=task, **kept), info["revision"], template_options=options)
+
+    def _trained(self) -> dict[str, Any]:
+        info = self._folder.info()
+        if info["status"] == "running" or not self.adapter.exists():
+            raise KitError(f"{self.path} has not saved its adapter yet. Train into that folder again to finish it.")
+        return info

@@ -1,0 +1,125 @@
+"""Finding a task by name, and building it again from what a run folder says of it."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from kit.core.errors import KitError
+from kit.core.options import check_names
+from kit.envs.remote.address import Address
+from kit.envs.task import Task
+
+P = ParamSpec("P")
+
+
+def repeatable(builder: Callable[P, Task]) -> Callable[P, Task]:
+    """Note a built-in builder's arguments on its task. Unless they are JSON values or paths, its rows are stored."""
+
+    @functools.wraps(builder)
+    def build(*args: P.args, **kwargs: P.kwargs) -> Task:
+        task = builder(*args, **kwargs)
+        arguments = inspect.signature(builder).bind(*args, **kwargs).arguments
+        # A builder that settles its arguments and calls itself has noted the settled ones.
+        with suppress(TypeError):
+            task.source = task.source or {"task": builder.__name__.replace("_", "-"), "arguments": _storable(arguments)}
+        return task
+
+    return build
+
+
+def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str | None = None) -> Task:
+    """Build a built-in task such as `ad-review`, or `file.py:name`: a Task, or a function that returns one.
+
+    With `env_url` it is played on that server, and the task `remote` is whatever that server offers.
+    """
+    from kit.envs.remote.task import connect
+
+    arguments = dict(arguments or {})
+    if name == "remote":
+        if not env_url:
+            raise KitError("The task remote needs a server. Give its address with --env-url, or set ENV_URL.")
+        return connect(env_url, **arguments)
+    builder, source = _builder(name)
+    if isinstance(builder, Task):
+        if arguments:
+            raise KitError(
+                f"{name} is a finished task, and takes no {', '.join(arguments)}. Name a function that does."
+            )
+        task = builder
+    else:
+        # A task that speaks a protocol of its own takes the address itself.
+        if env_url and "env_url" in inspect.signature(builder).parameters:
+            arguments, env_url = {"env_url": env_url} | arguments, None
+        task = _call(builder, name, arguments)
+    if not isinstance(task, Task):
+        raise KitError(f"{name} returned a {type(task).__name__}. Return a kit.Task.")
+    if source:
+        # With arguments that are not JSON it has no name to be built again by, and its rows are stored.
+        with suppress(TypeError):
+            task.source = {"task": source, "arguments": _storable(arguments)}
+    return connect(env_url, task) if env_url else task
+
+
+def _builder(name: str) -> tuple[Any, str | None]:
+    """What the name stands for and, if that is in a file, its whole name."""
+    file, _, attribute = name.rpartition(":")
+    if not file:
+        tasks = importlib.import_module("kit.tasks")
+        if name.replace("-", "_") not in tasks.__all__:
+            known = ", ".join(task.replace("_", "-") for task in tasks.__all__)
+            if name.endswith((".yaml", ".yml")):
+                raise KitError(f"{name} is no task. For a config file, write --config {name}.")
+            raise KitError(f'There is no task "{name}". Choose {known}, or name your own as file.py:name.')
+        return getattr(tasks, name.replace("-", "_")), None
+    path = Path(file).resolve()
+    found = getattr(_run_file(path), attribute, None)
+    if not (isinstance(found, Task) or callable(found)):
+        raise KitError(f'{file} has no task "{attribute}". Define it as a kit.Task, or a function that returns one.')
+    return found, f"{path}:{attribute}"
+
+
+def _storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON values, with whole paths, and addresses without their credentials."""
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(bare, value))
+        return ",".join(Address.of(own).url for own in value.split(",")) if isinstance(value, str) and value else value
+
+    plain = json.loads(json.dumps(dict(arguments), default=lambda path: str(Path(path).resolve())))
+    return {name: bare(value) if name.endswith("_url") or _is_url(value) else value for name, value in plain.items()}
+
+
+def _is_url(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"https?://\S+", value) is not None
+
+
+def _call(builder: Callable[..., Task], name: str, arguments: dict[str, Any]) -> Task:
+    signature = inspect.signature(builder)
+    if not any(own.kind is own.VAR_KEYWORD for own in signature.parameters.values()):
+        check_names(arguments.keys() - {"level"}, signature.parameters, name)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise KitError(f"{name} cannot be built: {error}.") from None
+    return builder(**arguments)
+
+
+def _run_file(path: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(f"kit_task_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise KitError(f"There is no Python file at {path}. Name a task as file.py:name.")
+    # As when Python runs a script, the file may import its neighbours.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

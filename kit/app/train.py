@@ -1,0 +1,167 @@
+"""`kit.train`: settle what was asked, make sure that nothing will be lost or overwritten, and run the job."""
+
+import re
+import shutil
+import time
+import uuid
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kit.app.doctor import versions
+from kit.app.run import Run
+from kit.core.errors import KitError, say
+from kit.core.failures import free_gpu_on_error
+from kit.core.hardware import GIB, release_memory, reusing_freed_memory
+from kit.engine.loading import Recipe
+from kit.engine.parallel.starting import count_processes, launched, workers
+from kit.engine.planning import Plan
+from kit.engine.shapes import read_shape
+from kit.envs.identity import CODE, digest
+from kit.envs.task import Task
+from kit.store.folder import RunFolder
+from kit.store.stored_task import store_task
+from kit.training.hooks import Hooks
+from kit.training.resuming import earlier_run, identity_of, restored
+from kit.training.settings import Request, Settings
+
+if TYPE_CHECKING:
+    from kit.store.mirrors import Mirror
+
+
+@free_gpu_on_error
+def train(
+    task: Task,
+    model: str | Path | Plan | None = None,
+    *,
+    output_dir: str | Path | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    config: Any = None,
+    check: bool = True,
+    accept_changes: bool = False,
+    mirror: str | Path | None = None,
+    push: str | None = None,
+    hooks: Any = None,
+    **options: Any,
+) -> Run:
+    """Train a LoRA adapter with GRPO, scoring it on held-out rows before and after. Called again, it resumes.
+
+    model: a Hub id, a folder or a plan. Left out, one that suits the hardware.
+    output_dir: the run folder. Left out, one under `runs/` that is named after these settings.
+    steps, minutes: how long to train. Given both, whichever ends first.
+    config: a dict of TRL's options, laid over the plan, or a whole `GRPOConfig`.
+    check: run the preflight first, and stop if training cannot work.
+    accept_changes: resume in `output_dir` although the code of the rewards or the environment was edited.
+    mirror: a folder, or "hf://user/name", that keeps a copy of the run for when this machine is gone.
+    push: a Hub repo for the merged model. Access is checked before training.
+    hooks: an object or a dict with any of `on_model_loaded(model, processor)`, `on_before_collect(task_id, env)`,
+        `on_rollout_complete(rollout, index)` and `on_step_complete(step, rollouts, metrics)`; or a list of them.
+    options: `adapter`, `warm_start`, `choice_entropy`, `format_weight`, `alpha`, `temperature_schedule`,
+        `log_episodes`, `gpus` (how many of this machine's share each step), `tracking` (the `project`, `entity`
+        and `group` for the config's `report_to`), or any of the plan's fields.
+    """
+    began = time.perf_counter()
+    # Of a launcher's processes, only the main one goes beyond this line.
+    launched()
+    hooks = Hooks(hooks)
+    request = Request.of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
+    identity = identity_of(request)
+    slug = re.sub(r"\W+", "-", task.name.split(" (")[0]).strip("-")
+    named = config.get("output_dir") if isinstance(config, dict) else getattr(config, "output_dir", None)
+    # A GRPOConfig that was given no folder names this one.
+    named = None if named == "trainer_output" else named
+    folder = RunFolder(output_dir or named or task.settings.get("output_dir") or f"runs/{slug}-{digest(identity)[:6]}")
+    if push:
+        from kit.store.hub import check_access
+
+        push = check_access(push)
+    with folder.locked():
+        earlier = earlier_run(folder, identity, accept_changes)
+        copy = restored(mirror, folder, identity, accept_changes)
+        try:
+            earlier = earlier or earlier_run(folder, identity, accept_changes)
+            if earlier and earlier["status"] == "finished":
+                say(f"{folder.path} is finished, and is not trained again.")
+            else:
+                settings = request.settle(earlier and earlier["plan"])
+                say(str(settings.plan))
+                _check_disk(settings, folder, merging=bool(push))
+                _run_job(settings, folder, earlier, identity, check, copy, began, hooks)
+        finally:
+            release_memory()
+            if copy and folder.holds_a_run():
+                copy.send(folder.path)
+                copy.close()
+    run = Run.open(folder.path, task)
+    if push:
+        run.push(push)
+    return run
+
+
+def _check_disk(settings: Settings, folder: RunFolder, merging: bool) -> None:
+    shape = read_shape(settings.plan.model)
+    # Three checkpoints at once, each with the weights, the best weights and Adam's moments; and the adapter.
+    needed = 13 * 4 * shape.adapter_parameters(settings.plan.lora_rank) + merging * shape.weight_bytes(2, False)
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
+        raise KitError(
+            f"This run needs about {needed / GIB:.1f} GiB in {folder.path}, whose disk has {free / GIB:.1f} free. "
+            "Free some space, or choose an output_dir on another disk."
+        )
+
+
+def _run_job(
+    settings: Settings,
+    folder: RunFolder,
+    earlier: dict[str, Any] | None,
+    identity: dict[str, Any],
+    check: bool,
+    mirror: "Mirror | None",
+    began: float,
+    hooks: Hooks,
+) -> None:
+    from kit.engine.models import import_stack, revision_of
+    from kit.training.preflight.checks import check_task, check_with_model
+
+    # The cheap half of the preflight comes before the download.
+    checking = check and not (earlier and "total_steps" in earlier)
+    report = check_task(settings.task).enforced() if checking else None
+    import_stack(settings.plan)
+    from kit.engine.parallel.shared import share
+    from kit.training.config import build_config
+    from kit.training.job import Job
+
+    processes = count_processes(settings.gpus, settings.plan.device)
+    args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, folder.path, processes)
+    recipe = Recipe.of(settings, args, earlier["revision"] if earlier else revision_of(settings.plan.model))
+    with workers(processes) as team:
+        policy = recipe.load()
+        if team:
+            share(policy, recipe, team)
+            say(f"{team.size} processes share each step of {args.generation_batch_size} episodes.")
+        if settings.adapter and not (earlier and "total_steps" in earlier):
+            policy.load_adapter(settings.adapter)
+        hooks("on_model_loaded", policy.model, policy.processor)
+        job = Job(settings, args, policy, folder, mirror, began, hooks)
+        if report is not None:
+            say(str(check_with_model(report, job.collector, settings, args).enforced()))
+        if not earlier:
+            folder.update(
+                id=uuid.uuid4().hex,
+                status="running",
+                model=settings.plan.model,
+                revision=recipe.revision,
+                task=store_task(settings.task, folder),
+                identity=identity,
+                settings=settings.record(),
+                plan=asdict(settings.plan),
+                versions=versions(),
+            )
+        elif any(earlier["identity"].get(name) != identity[name] for name in CODE):
+            mended = earlier["identity"] | {name: identity[name] for name in CODE}
+            folder.update(identity=mended, task=store_task(settings.task, folder))
+        with nullcontext() if settings.plan.hardware.is_gpu else reusing_freed_memory():
+            job.run()

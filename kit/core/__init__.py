@@ -1,0 +1,1 @@
+"""What every layer shares: errors, plain types, pictures, the hardware and the action parser."""

@@ -1,0 +1,39 @@
+"""A notebook keeps its last exception, and with it every variable of every frame: the model, on the GPU."""
+
+import functools
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from kit.core.errors import KitError, in_notebook
+from kit.core.hardware import release_memory
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def free_gpu_on_error(function: Callable[P, T]) -> Callable[P, T]:
+    """In a notebook, a call that fails frees its memory for the next, and a stop or a refusal is shown briefly."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            _let_go(error)
+            raise
+
+    return call
+
+
+def _let_go(error: BaseException) -> None:
+    if not in_notebook():
+        return
+    link: BaseException | None = error
+    while link is not None:
+        traceback.clear_frames(link.__traceback__)
+        link = link.__context__
+    if isinstance(error, KitError | KeyboardInterrupt):
+        # Its cause, such as a reward that crashed, is still shown.
+        error.__traceback__ = None
+    release_memory()

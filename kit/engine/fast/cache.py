@@ -1,0 +1,92 @@
+"""The sampler's keys and values: one slot for each node of the prefix tree."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.tree import Segment, Tree
+from kit.engine.sampling.distribution import to_device
+from kit.engine.vision import Patch
+
+if TYPE_CHECKING:
+    from kit.engine.fast.graphs import DecodeGraphs
+
+PREFILL_TOKENS = {"cpu": 512, "cuda": 2048}
+
+
+class Cache:
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.release()
+
+    def release(self) -> None:
+        self.graphs: DecodeGraphs | None = None
+        self.slots = self._allocate(0)
+
+    def reserve(self, nodes: int, lanes: int, longest: int) -> None:
+        """Make room for a wave of up to `lanes` sequences, keeping what is stored."""
+        # The last slot takes what a graph's padding rows write.
+        if nodes >= self.slots.shape[2]:
+            self.graphs = None
+            old, self.slots = self.slots, self._allocate(nodes + 1)
+            self.slots[:, :, : old.shape[2]] = old
+        if self.decoder.tuned and (self.graphs is None or longest > self.graphs.longest):
+            from kit.engine.fast.graphs import DecodeGraphs
+
+            self.graphs = DecodeGraphs(self.decoder, self.slots, lanes, 2 * longest)
+        if self.graphs:
+            self.graphs.start_wave()
+
+    def compute(self, tree: Tree, lanes: dict[int, Segment], wanted: list[int]) -> torch.Tensor:
+        """Store the new nodes of each lane's sequence, and return the hidden states of the `wanted` nodes."""
+        covered = {node for segment in lanes.values() for node in segment.fresh}
+        work = {}
+        for lane, segment in lanes.items():
+            if segment.path[-1] not in covered:
+                # Its keys are stored from an earlier turn, but its hidden state is not.
+                covered.add(segment.path[-1])
+                work[lane] = Segment(segment.path, 1)
+            elif segment.new:
+                work[lane] = segment
+        nodes = [node for segment in work.values() for node in segment.fresh]
+        few = self.graphs and len(nodes) <= self.graphs.most_rows
+        if self.graphs and few and not any(isinstance(tree.tokens[node], Patch) for node in nodes):
+            hidden = self.graphs.run(tree, work, nodes)
+        else:
+            hidden = torch.cat([self._prefill(tree, chunk) for chunk in self._chunks(list(work.values()))])
+        if nodes == wanted:
+            return hidden
+        rows = {node: row for row, node in enumerate(nodes)}
+        return hidden[to_device([rows[node] for node in wanted], hidden.device)]
+
+    def _allocate(self, nodes: int) -> torch.Tensor:
+        decoder = self.decoder
+        shape = (len(decoder.norms), 2, nodes, decoder.key_heads, decoder.head_dim)
+        return torch.empty(shape, dtype=decoder.dtype, device=decoder.device)
+
+    def _chunks(self, segments: list[Segment]) -> list[list[Segment]]:
+        limit = PREFILL_TOKENS[self.decoder.device.type]
+        chunks: list[list[Segment]] = []
+        room = 0
+        for path, new in segments:
+            while new:
+                if not room:
+                    chunks.append([])
+                    room = limit
+                taken = min(new, room)
+                new, room = new - taken, room - taken
+                chunks[-1].append(Segment(path[: len(path) - new], taken))
+        return chunks
+
+    def _prefill(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
+        decoder = self.decoder
+        nodes = [node for segment in segments for node in segment.fresh]
+        x, rotation = decoder.inputs(tree, nodes)
+        slots, attention = to_device(nodes, decoder.device), decoder.attention(segments)
+
+        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Any]:
+            store = self.slots[index]
+            return attention(decoder.rotate(index, qkv, rotation, store, slots), store)
+
+        return decoder.forward(x, attend)

@@ -1,0 +1,84 @@
+"""The decode step as one CUDA graph. A row is a new node, so a run of forced tokens goes through in one step."""
+
+from weakref import WeakKeyDictionary
+
+import torch
+
+from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.decoding import attend_to_cache
+from kit.engine.fast.tree import Segment, Tree
+
+# Under 32 rows a step costs the same whatever its size, as it only waits for the weights.
+ROW_COUNTS = (32, 128, 512)
+# cuBLAS keeps a workspace for every stream that it has seen, so there is one for all recordings.
+_STREAM = torch.cuda.Stream()
+# A decoder's latest graphs outlive their cache, never to run again, so that the next ones can reuse their memory.
+_RECORDED: WeakKeyDictionary[Decoder, dict[int, torch.cuda.CUDAGraph]] = WeakKeyDictionary()
+
+
+class DecodeGraphs:
+    most_rows = ROW_COUNTS[-1]
+
+    def __init__(self, decoder: Decoder, slots: torch.Tensor, lanes: int, longest: int) -> None:
+        self.decoder, self.slots, self.longest = decoder, slots, longest
+        # A row's token, position, rotary shift, slot and lane; and for each lane, the slots of its sequence.
+        self._host_rows = torch.zeros(5, self.most_rows, dtype=torch.int32).pin_memory()
+        self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
+        self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        self.start_wave()
+
+    def start_wave(self) -> None:
+        self._written = [0] * len(self._host_paths)
+
+    def run(self, tree: Tree, work: dict[int, Segment], nodes: list[int]) -> torch.Tensor:
+        """The hidden states of `nodes`, valid until the next call. Wait for them before calling again."""
+        rows, paths = self._host_rows.numpy(), self._host_paths.numpy()
+        for lane, (path, _) in work.items():
+            paths[lane, self._written[lane] : len(path)] = path[self._written[lane] :]
+            self._written[lane] = len(path)
+        lanes = [lane for lane, segment in work.items() for _ in range(segment.new)]
+        rows[:, : len(nodes)] = (
+            *([own[n] for n in nodes] for own in (tree.tokens, tree.positions, tree.shifts)),
+            nodes,
+            lanes,
+        )
+        rows[:, len(nodes) :] = [[0], [0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
+        self._rows.copy_(self._host_rows, non_blocking=True)
+        self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
+        count = next(count for count in ROW_COUNTS if count >= len(nodes))
+        if count not in self._graphs:
+            self._graphs[count] = self._capture(count)
+        graph, hidden = self._graphs[count]
+        graph.replay()
+        return hidden[: len(nodes)]
+
+    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+        graph, earlier = torch.cuda.CUDAGraph(), _RECORDED.setdefault(self.decoder, {})
+        pool = next((own.pool() for own in earlier.values()), None)
+        _STREAM.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(_STREAM):
+            # Kernels compile on their first call, which a graph cannot record.
+            if count not in earlier:
+                self._forward(count)
+            # Not `torch.cuda.graph`: it empties the allocator's cache, and a large model records anew every step.
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                hidden = self._forward(count)
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(_STREAM)
+        earlier[count] = graph
+        return graph, hidden
+
+    def _forward(self, count: int) -> torch.Tensor:
+        decoder = self.decoder
+        tokens, positions, shifts, slots, lanes = self._rows[:, :count]
+        rotation = decoder.rotation((positions + shifts)[:, None].expand(-1, 3))
+
+        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, None]:
+            store = self.slots[index]
+            queries = decoder.rotate(index, qkv, rotation, store, slots)
+            return attend_to_cache(queries, store, positions, lanes, self._paths), None
+
+        return decoder.forward(decoder.embed(tokens), attend)

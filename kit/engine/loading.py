@@ -1,0 +1,39 @@
+"""Loading the policy that a run samples from and trains, in the main process or in a worker."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kit.engine.planning import Plan
+
+if TYPE_CHECKING:
+    from kit.engine.policy import Policy
+    from kit.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    plan: Plan
+    revision: str | None
+    seed: int
+    template_options: dict[str, Any] | None
+    # TRL's options that start with "vllm_", without that. None where the kit samples by itself.
+    vllm: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, settings: "Settings", args: Any, revision: str | None = None) -> "Recipe":
+        vllm = {name.removeprefix("vllm_"): value for name, value in vars(args).items() if name.startswith("vllm_")}
+        return cls(settings.plan, revision, settings.seed, args.chat_template_kwargs, vllm if args.use_vllm else None)
+
+    def load(self) -> "Policy":
+        from kit.engine.models import import_stack
+
+        import_stack(self.plan)
+        from kit.engine.policy import Policy
+        from kit.engine.sampling.vllm import attach_vllm
+        from kit.engine.sampling.vllm_engines import loader_options
+
+        loading = loader_options(self.plan, self.vllm) if self.vllm else None
+        policy = Policy(self.plan, self.revision, self.seed, self.template_options, loading)
+        if self.vllm:
+            attach_vllm(policy, self.vllm)
+        return policy

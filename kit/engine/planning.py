@@ -1,0 +1,273 @@
+"""What fits: precision, rank and batch sizes from the free memory, with the reasons."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from kit.core.errors import KitError
+from kit.core.hardware import GIB, Hardware, detect
+from kit.core.options import check_options
+from kit.engine.shapes import (
+    CPU_MODEL,
+    CPU_VISION_MODEL,
+    DEFAULT_MODELS,
+    DEFAULT_VISION_MODELS,
+    Shape,
+    located,
+    read_shape,
+)
+from kit.envs.task import Task
+
+SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
+FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
+IMAGE_SIDES = {"small": 512, "standard": 1024}
+# Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
+LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
+# A longer pack is no faster a token, only larger.
+FULL_PACK = {"cuda": 2048, "cpu": 1024}
+AMPLE_CACHE_BYTES = 3 * GIB // 4
+# The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
+USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
+AS_ASKED = "as you asked"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a model will be trained on some hardware. `docs/hardware.md` explains each field."""
+
+    model: str
+    hardware: Hardware
+    load_in_4bit: bool
+    dtype: str
+    lora_rank: int
+    group_size: int
+    prompts_per_step: int
+    batch_size: int
+    pack_tokens: int
+    cache_tokens: int
+    keep_cache: bool
+    gradient_checkpointing: bool
+    fast_path: bool
+    unsloth: bool
+    max_tokens: int
+    preset: str
+    # Zero for a model that reads only text.
+    image_side: int = 0
+    estimated_gib: float = 0.0
+    reasons: tuple[str, ...] = ()
+    overrides: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.hardware.is_gpu else "cpu"
+
+    @property
+    def accumulation(self) -> int:
+        return self.group_size * self.prompts_per_step // self.batch_size
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.model}: about {self.estimated_gib:.1f} GiB", *(f"  {r}" for r in self.reasons)])
+
+
+OVERRIDES = {
+    field.name: field.type
+    for field in fields(Plan)
+    if field.name not in ("model", "hardware", "preset", "estimated_gib", "reasons", "overrides")
+}
+
+
+def plan(
+    model: str | Path | None = None, hardware: Hardware | None = None, task: Task | None = None, **overrides: Any
+) -> Plan:
+    """Plan training from the model's config.json alone. Keywords fix any of the plan's choices."""
+    overrides = check_options(overrides, OVERRIDES, "The plan")
+    hardware = hardware or detect()
+    if hardware.capability is not None and tuple(hardware.capability) < (7, 0):
+        raise KitError(
+            f"{hardware.name} is too old for Unsloth and for current torch builds, which need compute capability 7.0. "
+            'On Kaggle choose Settings > Accelerator > "GPU T4 x2".'
+        )
+    model = located(model or (task and task.settings.get("model")) or _default_model(hardware, task))
+    shape = read_shape(model)
+    if shape.quantised:
+        raise KitError(
+            f"{model} is already quantised, and an adapter merged into such weights forgets its training. "
+            "Name the 16-bit model that it was made from: the kit loads that in 4-bit where it must."
+        )
+    if not shape.tower and ((task and task.images) or "image_side" in overrides):
+        raise KitError(f"{model} reads only text, and the task has pictures. Name a vision-language model, or none.")
+    options = _options(model, shape, hardware, task, overrides)
+    chosen = next((option for option in options if _fits(option, hardware)), None)
+    if chosen is None:
+        fitting = _largest_default(hardware, task, {})
+        remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and replies."
+        if overrides:
+            remedy += f" Or leave {', '.join(overrides)} to the plan."
+        raise KitError(f"{model} needs at least {options[-1].estimated_gib:.1f} GiB, too much for {hardware}. {remedy}")
+    return replace(chosen, reasons=_reasons(chosen, shape, hardware, overrides), overrides=tuple(overrides.items()))
+
+
+def task_for(task: Task, shape: Shape) -> Task:
+    """The task itself, or its stand-in for a small model."""
+    return task.small() if task.small and shape.parameters < SMALL_MODEL else task
+
+
+def _default_model(hardware: Hardware, task: Task | None) -> str:
+    if hardware.is_gpu and task and task.model and _can_train(task.model, hardware, task, {}):
+        return task.model
+    smallest = CPU_VISION_MODEL if task and task.images else CPU_MODEL
+    return (hardware.is_gpu and _largest_default(hardware, task, {"load_in_4bit": False})) or smallest
+
+
+def _largest_default(hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> str | None:
+    models = DEFAULT_VISION_MODELS if task and task.images else DEFAULT_MODELS
+    return next((model for model in models if _can_train(model, hardware, task, overrides)), None)
+
+
+def _can_train(model: str, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> bool:
+    return any(_fits(option, hardware) for option in _options(model, read_shape(model), hardware, task, overrides))
+
+
+def _fits(option: Plan, hardware: Hardware) -> bool:
+    if not hardware.is_gpu:
+        return hardware.ram_gib is None or option.estimated_gib <= hardware.ram_gib
+    return option.estimated_gib <= hardware.vram_gib * USABLE_SHARE - WORKSPACE_GIB
+
+
+def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> list[Plan]:
+    """Every way to run, from the fastest and most exact to the smallest."""
+    prompt, reply = 512, 256
+    if task is not None:
+        task = task_for(task, shape)
+        prompt, reply = task.prompt_tokens, task.episode_tokens
+        overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
+    if overrides.get("load_in_4bit") and not hardware.is_gpu:
+        raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
+    preset = "small" if shape.parameters < SMALL_MODEL else "standard"
+    image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if shape.tower else 0
+    prompt += task.images * shape.image_tokens(image_side) if task else 0
+    roomy = hardware.vram_gib >= 38
+    group = overrides.get("group_size", 8)
+    prompts = overrides.get("prompts_per_step", 8 if roomy else 4)
+    if group < 2:
+        raise KitError("GRPO compares the episodes of a group, so group_size must be 2 or more.")
+    # A step is whole batches and whole groups, so it grows until both divide it.
+    unit = math.lcm(group, overrides.get("batch_size", 1)) // group
+    prompts = math.ceil(prompts / unit) * unit
+    fast = overrides.get("fast_path", True) and shape.family in FAST_FAMILIES
+    turns = task.max_turns if task else 1
+    # Equal replies are computed once, and a list allows only so many.
+    variety = len(task.grammar) if task and isinstance(task.grammar, list) else group
+
+    def tokens(episodes: int) -> int:
+        groups = math.ceil(episodes / group)
+        return groups * prompt + min(episodes, groups * variety) * reply if fast else episodes * (prompt + reply)
+
+    sizes = [size for size in range(group * prompts, 0, -1) if group * prompts % size == 0]
+    sizes = [size for size in sizes if size % group == 0 or group % size == 0]
+    # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
+    sizes = [
+        size for size in sizes if tokens(size) <= max(FULL_PACK["cuda" if hardware.is_gpu else "cpu"], 2 * prompt)
+    ] or [1]
+    if "batch_size" in overrides:
+        sizes = [overrides["batch_size"]]
+    whole_step = tokens(group * prompts)
+    # Many-turn episodes, and evaluation above all, reuse more prefixes than one turn of one step holds.
+    ample = max(whole_step, AMPLE_CACHE_BYTES // (4 * shape.cache_values())) if turns > 1 else whole_step
+    # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
+    spare_the_memory = hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * ample * shape.cache_values() > GIB / 2
+    keeps = (False,) if spare_the_memory else (True, False)
+    lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in keeps]
+    lean += [(size, True, False, whole_step) for size in sizes]
+    lean += [(sizes[-1], True, False, tokens(episodes)) for episodes in (group, 1)]
+    fixed: dict[str, Any] = overrides | {"fast_path": fast, "prompts_per_step": prompts}
+    options = []
+    for four_bit in (False, True) if hardware.is_gpu else (False,):
+        for size, checkpointing, keep_cache, cache in lean:
+            option = Plan(
+                model=model,
+                hardware=hardware,
+                load_in_4bit=four_bit,
+                dtype=_dtype(shape, hardware),
+                lora_rank=32 if roomy and shape.parameters >= SMALL_MODEL else 16,
+                group_size=group,
+                prompts_per_step=prompts,
+                batch_size=size,
+                pack_tokens=tokens(size),
+                cache_tokens=cache,
+                keep_cache=keep_cache,
+                gradient_checkpointing=checkpointing,
+                fast_path=fast,
+                unsloth=hardware.is_gpu,
+                max_tokens=prompt + reply,
+                preset=preset,
+                image_side=image_side,
+            )
+            option = replace(option, **fixed)
+            options.append(replace(option, estimated_gib=round(_estimate(option, shape) / GIB, 2)))
+    return options
+
+
+def _dtype(shape: Shape, hardware: Hardware) -> str:
+    if hardware.has_bfloat16:
+        return "bfloat16"
+    # Gemma's activations overflow float16.
+    return "float16" if hardware.is_gpu and not shape.family.startswith("gemma") else "float32"
+
+
+def _estimate(option: Plan, shape: Shape) -> float:
+    """The peak of allocated bytes: what stays, and the larger of sampling and the update."""
+    width = 4 if option.dtype == "float32" else 2
+    adapter = shape.adapter_parameters(option.lora_rank)
+    # Float32 weights, Adam's two moments, and the sampler's padded copy.
+    resident = shape.weight_bytes(width, option.load_in_4bit) + adapter * (12 + 2 * width)
+    if option.load_in_4bit:
+        resident += 2 * shape.hidden * shape.intermediate * width
+    cache = option.cache_tokens * shape.cache_values() * width
+    layer = shape.layer_activations(option.fast_path, option.unsloth)
+    kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer
+    logit_rows = min(LOGIT_ROWS[option.device], option.pack_tokens) if option.fast_path else option.pack_tokens
+    update = adapter * 4 + option.pack_tokens * kept * width + logit_rows * shape.vocabulary * 13
+    sampling = option.group_size * option.prompts_per_step * shape.vocabulary * 16
+    return resident + max(cache + sampling, update + (cache if option.keep_cache else 0))
+
+
+def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
+    full = shape.weight_bytes(2, False) / GIB
+    if not hardware.is_gpu:
+        precision = "there is no GPU"
+    elif chosen.load_in_4bit:
+        precision = f"16-bit weights take {full:.1f} of the {hardware.vram_gib:.1f} GiB, too much to train beside"
+    else:
+        precision = f"its {full:.1f} GiB of 16-bit weights fit in {hardware.vram_gib:.1f} GiB"
+    dtype = {
+        "bfloat16": "this GPU has it natively",
+        "float16": "GPUs before compute capability 8.0 have no native bfloat16",
+        "float32": "this family overflows float16" if hardware.is_gpu else "a CPU is fastest in it",
+    }[chosen.dtype]
+    reasons = {
+        "load_in_4bit": ("4-bit weights" if chosen.load_in_4bit else "unquantised weights", precision),
+        "dtype": (chosen.dtype, dtype),
+        "lora_rank": (f"LoRA rank {chosen.lora_rank}", "a reward teaches few bits a step, so a low rank holds them"),
+        "group_size": (
+            f"{chosen.prompts_per_step} groups of {chosen.group_size} a step",
+            "smaller groups too often score alike, and a group shares its prompt",
+        ),
+        "batch_size": (
+            f"batch size {chosen.batch_size}, accumulation {chosen.accumulation}",
+            f"up to {chosen.pack_tokens} tokens each; a longer pack would not fit, or be no faster a token",
+        ),
+    }
+    if chosen.image_side:
+        reasons["image_side"] = (
+            f"pictures of up to {shape.image_tokens(chosen.image_side)} tokens, {chosen.image_side} pixels a side",
+            "each is encoded once, by a frozen tower",
+        )
+    if chosen.gradient_checkpointing:
+        reasons["gradient_checkpointing"] = ("gradient checkpointing", "one episode's activations would not fit")
+    if not chosen.keep_cache:
+        reasons["keep_cache"] = ("the sampler's cache is freed for each update", "the update needs the room")
+    if not chosen.fast_path:
+        reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
+    return tuple(f"{what}: {AS_ASKED if name in overrides else why}" for name, (what, why) in reasons.items())

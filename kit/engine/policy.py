@@ -1,0 +1,143 @@
+"""A loaded model with its sampler and learner: the fastest pair that agrees with the reference on this machine."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kit.core.errors import KitError, say
+from kit.core.hardware import release_memory
+from kit.engine.adapters import adapter_weights
+from kit.engine.agreement import disagreement
+from kit.engine.fast.decoder import Decoder, Unsupported
+from kit.engine.learners import FastLearner, ReferenceLearner
+from kit.engine.models import load_model
+from kit.engine.planning import Plan
+from kit.engine.sampling.chat import Chat
+from kit.engine.sampling.drafts import Decoding, Draft
+from kit.engine.sampling.fast import FastSampler
+from kit.engine.sampling.grammars import Grammars
+from kit.engine.sampling.reference import ReferenceSampler
+from kit.engine.vision import Vision
+from kit.envs.task import checked_grammar
+
+Weights = Mapping[str, torch.Tensor]
+SMALLEST_PACK = 64
+
+
+class Policy:
+    def __init__(
+        self,
+        plan: Plan,
+        revision: str | None = None,
+        seed: int = 0,
+        template_options: dict[str, Any] | None = None,
+        loader_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.plan = plan
+        self.model, self.processor = load_model(plan, revision, seed, **loader_options or {})
+        self.tokenizer = self.processor.tokenizer if plan.image_side else self.processor
+        self.model.eval()
+        self.chat = Chat(self.tokenizer, self.model.generation_config.eos_token_id, **template_options or {})
+        self.vision = self.chat.vision = Vision(self.model, self.processor) if plan.image_side else None
+        self.grammars = Grammars(self.chat, self.model.get_output_embeddings().weight.shape[0])
+        self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
+        self.sampler: Any = ReferenceSampler(self.model, plan.cache_tokens, self.vision)
+        self.learner: Any = ReferenceLearner(self.model, plan.pack_tokens, self.vision)
+        self.path = self._take_fast_path() if plan.fast_path else "reference"
+
+    def decoding(self, max_new_tokens: int, grammar: Any = None, **sampling: Any) -> Decoding:
+        """`grammar` is as a task holds it."""
+        decoding = Decoding(max_new_tokens, self.chat.end_ids, decode=self.chat.decode, **sampling)
+        if callable(grammar):
+            return replace(decoding, grammar_of=lambda env: self.grammars(checked_grammar(grammar(env))))
+        return replace(decoding, grammar=self.grammars(grammar))
+
+    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Decoding | list[Decoding]) -> list[Draft]:
+        """A reply to each context. Out of memory, it tries again with a smaller cache, and the same random draws."""
+        decodings = decoding if isinstance(decoding, list) else [decoding] * len(contexts)
+        while True:
+            drafts = list(map(Draft, contexts, decodings, seeds))
+            try:
+                self.sampler.complete(drafts)
+                return drafts
+            except torch.OutOfMemoryError:
+                pass
+            if self.sampler.cache_tokens <= max(map(len, contexts)):
+                raise KitError(f"One reply alone runs out of memory. {self._memory_remedy()}")
+            self.sampler.cache_tokens //= 2
+            self.free_memory()
+            say(f"Out of memory while sampling. Trying again with a cache of {self.sampler.cache_tokens} tokens.")
+
+    def shrink_update(self) -> None:
+        """After running out of memory in the update: make it smaller, with the same result."""
+        if self.learner.pack_tokens <= SMALLEST_PACK:
+            raise KitError(f"One sequence alone runs out of memory in the update. {self._memory_remedy()}")
+        self.learner.pack_tokens //= 2
+        self.learner.checkpointing |= self.learner.pack_tokens < self.plan.max_tokens
+        self.free_memory()
+        say(f"Out of memory in the update. Repeating the step in packs of {self.learner.pack_tokens} tokens.")
+
+    def free_memory(self) -> None:
+        self.sampler.forget(free_memory=True)
+        release_memory()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}
+
+    @torch.no_grad()
+    def set_weights(self, weights: Weights) -> None:
+        for name, weight in self.trainable.items():
+            weight.copy_(weights[name])
+        self.sampler.forget()
+
+    @contextmanager
+    def use_weights(self, weights: Weights) -> Iterator[None]:
+        own = self.weights()
+        try:
+            self.set_weights(weights)
+            yield
+        finally:
+            self.set_weights(own)
+
+    def save_adapter(self, folder: Path) -> None:
+        self.model.save_pretrained(str(folder), save_embedding_layers=False)
+        self.processor.save_pretrained(str(folder))
+        if self.vision:
+            # Older readers take the picture's size from this file, which would otherwise be the base model's.
+            self.processor.image_processor.save_pretrained(str(folder))
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": sorted(self.chat.end_ids)}))
+        (folder / "README.md").unlink(missing_ok=True)
+
+    def load_adapter(self, folder: str | Path) -> None:
+        self.set_weights(adapter_weights(str(folder), self.weights()))
+
+    def _memory_remedy(self) -> str:
+        smaller = "a smaller model" if self.plan.load_in_4bit else "load_in_4bit=True"
+        return f"Shorten the prompts or max_new_tokens, or use {smaller}."
+
+    def _take_fast_path(self) -> str:
+        try:
+            decoder = Decoder(self.model, getattr(torch, self.plan.dtype))
+        except Unsupported as reason:
+            say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
+            return "reference"
+        learner = FastLearner(decoder, self.plan.pack_tokens, self.plan.gradient_checkpointing)
+        if self.vision:
+            self.vision.encodes = True
+        for decoder.tuned in (True, False) if self.plan.device == "cuda" else (False,):
+            name = "fast, with CUDA graphs" if decoder.tuned else "fast"
+            try:
+                fault = disagreement(self.chat, FastSampler(decoder, 1), learner, self.learner)
+            except Exception as error:  # Whatever a kernel or a compiler raises on a GPU that we have not met.
+                fault = f"fails here ({type(error).__name__}: {str(error)[:200]})"
+            if not fault:
+                self.sampler, self.learner = FastSampler(decoder, self.plan.cache_tokens), learner
+                return name
+            say(f"The path '{name}' {fault}. Using a slower one.")
+        return "reference"

@@ -1,0 +1,1 @@
+"""Tasks and their rollouts, here or on a server."""

@@ -1,0 +1,1 @@
+"""What a run leaves: its folder, mirrors of it, the merged model and the Hub."""

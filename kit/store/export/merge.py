@@ -1,0 +1,217 @@
+"""Merge a LoRA adapter into its 16-bit base, one tensor at a time, and check the result."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from transformers import AutoTokenizer
+
+from kit.core.errors import KitError, say
+from kit.store.export.base import COMPANIONS, INDEX, SINGLE, StoredTensor, find_base, stored_tensors
+from kit.store.export.rounding import round_in_forward, rounded
+from kit.store.export.staging import staging
+from kit.store.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter, stream
+
+RECORD = "merge.json"
+SHARD_BYTES = 10**9  # A shard is in memory until it is written.
+DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+TOLERANCE_IN_EPS = 8
+MOST_DRIFT = 0.2  # Nats a token. 16-bit arithmetic alone accounts for about a quarter of this.
+MAX_PROBE_TOKENS = 512  # Their logits are in memory together with the output layer.
+COMPARED_POSITIONS = 64
+DEFAULT_PROBE = "A train leaves at nine and covers 120 km in two hours. How fast does it go? It goes at 60 km an hour."
+
+
+def merge(
+    adapter: Path,
+    out: Path,
+    *,
+    base: str,
+    revision: str | None,
+    probe: list[int] | None = None,
+    trained_logprobs: list[float] | None = None,
+    trained_in_4bit: bool = False,
+) -> dict[str, Any]:
+    """Write base + adapter to `out` as a plain transformers model, and return how closely the two agree.
+
+    `probe` holds the token ids to compare them on. `trained_logprobs` holds the log-probability that the model in
+    training gave each of `probe[1:]`. The figures returned are described in docs/export.md.
+    """
+    out = out.expanduser().resolve()
+    _refuse_to_replace(out)
+    config, lora_tensors = read_adapter(adapter)
+    tokenizer = _load_tokenizer(adapter)
+    if trained_logprobs is not None and len(trained_logprobs) != len(probe or []) - 1:
+        raise KitError(
+            "trained_logprobs needs one value for each token of probe after the first. Pass both, or neither."
+        )
+    ids = torch.tensor(tokenizer.encode(DEFAULT_PROBE) if probe is None else probe)[:MAX_PROBE_TOKENS]
+    if len(ids) < 2 or ids.min() < 0 or ids.max() >= len(tokenizer):
+        raise KitError(
+            "The probe needs two or more token ids, all from the adapter's tokenizer. Mend it, or pass none."
+        )
+
+    source = find_base(base, revision)
+    tensors = stored_tensors(source)
+    stored_dtype = max(tensors, key=lambda tensor: tensor.numel).dtype
+    if stored_dtype not in DTYPES:
+        raise KitError(f"{base} stores its weights as {stored_dtype}. Name its 16-bit original as the base.")
+    dtype = torch.float16 if stored_dtype == "F16" else torch.bfloat16
+    names = {key.rsplit(".", 2)[0] for key in lora_tensors}
+
+    with staging(out, needs_bytes=sum(2 * tensor.numel for tensor in tensors) + 10**8) as scratch, torch.no_grad():
+        model = stream(source, DTYPES[stored_dtype], names, scratch / "base")
+        keys = checkpoint_keys(model, [tensor.key for tensor in tensors])
+        untrained, _ = _predict(model, ids)
+        layers = attach(model, config, lora_tensors)
+        if fused := [name for name in names if f"{name}.weight" not in keys]:
+            raise KitError(f"{base} does not store {min(fused)} as a tensor of its own. {NOT_PLAIN}")
+        by_key = {keys[f"{name}.weight"]: layers[name] for name in names}
+        expected, logprobs = _predict(model, ids)
+        base_drift = _drift(logprobs, trained_logprobs)
+        keep_rounding = trained_in_4bit and base_drift is not None and base_drift > MOST_DRIFT
+        if keep_rounding:
+            say(
+                f"On the original 16-bit weights this adapter moves by {base_drift:.2f} nats a token, and would not "
+                "be the model that was trained. Merging it into the base's weights as 4-bit training rounded them."
+            )
+            round_in_forward(by_key, tensors)
+            expected, _ = _predict(model, ids)
+
+        merged = scratch / "merged"
+        merged.mkdir()
+        _write_weights(tensors, by_key, merged, dtype, stored_dtype, keep_rounding)
+        _write_companions(source, adapter, merged, dtype, tokenizer.eos_token_id)
+
+        actual, logprobs = _predict(stream(merged, dtype, names, scratch / "reloaded"), ids)
+        report = _compare(actual, expected, untrained, dtype)
+        report |= {"logprob_drift": _drift(logprobs, trained_logprobs), "base_drift": base_drift}
+        report["kept_rounding"] = keep_rounding
+        files = sorted(path.name for path in merged.iterdir())
+        (merged / RECORD).write_text(json.dumps({**report, "files": files}, indent=2))
+
+        _refuse_to_replace(out)  # Minutes may have passed.
+        if out.exists():
+            out.rename(scratch / "previous")
+        merged.rename(out)
+    return report
+
+
+def _refuse_to_replace(out: Path) -> None:
+    """Only the files that an earlier merge recorded as its own may be replaced."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise KitError(f"{out} is a file. Choose a new folder for the merged model.")
+    try:
+        ours = {RECORD, *json.loads((out / RECORD).read_bytes())["files"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        ours = set()
+    if others := {path.name for path in out.iterdir()} - ours:
+        raise KitError(f"{out} holds {min(others)}, which no merge wrote. Move it away, or choose another folder.")
+
+
+def _load_tokenizer(adapter: Path) -> Any:
+    if not (adapter / "tokenizer_config.json").exists():
+        raise KitError(f"{adapter} holds no tokenizer. Save the one used in training there, with save_pretrained().")
+    return AutoTokenizer.from_pretrained(adapter)
+
+
+def _write_weights(
+    tensors: list[StoredTensor],
+    layers: dict[str, Any],
+    folder: Path,
+    dtype: torch.dtype,
+    stored_dtype: str,
+    keep_rounding: bool,
+) -> None:
+    shards: list[list[StoredTensor]] = [[]]
+    for tensor in tensors:
+        if shards[-1] and 2 * sum(member.numel for member in [*shards[-1], tensor]) > SHARD_BYTES:
+            shards.append([])
+        shards[-1].append(tensor)
+
+    def merged(tensor: StoredTensor) -> torch.Tensor:
+        weight = tensor.read()
+        # A 16-bit base may keep a few sensitive tensors in float32. They stay so.
+        written = dtype if tensor.dtype == stored_dtype else weight.dtype
+        if tensor.key in layers:
+            weight = layers[tensor.key].get_delta_weight("default").add_(rounded(weight) if keep_rounding else weight)
+        return weight.to(written).contiguous()
+
+    weight_map: dict[str, str] = {}
+    for number, shard in enumerate(shards, 1):
+        name = SINGLE if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
+        try:
+            save_file({tensor.key: merged(tensor) for tensor in shard}, folder / name, metadata={"format": "pt"})
+        except SafetensorError as error:  # Its way to say that the disk is full.
+            raise OSError(error) from error
+        weight_map |= {tensor.key: name for tensor in shard}
+    if len(shards) > 1:
+        size = sum(path.stat().st_size for path in folder.iterdir())
+        (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": weight_map}, indent=2))
+
+
+def _write_companions(source: Path, adapter: Path, folder: Path, dtype: torch.dtype, eos: int | None) -> None:
+    """The base's configs, the training tokenizer with its chat template, and every end token that either knows."""
+    for path in (path for pattern in COMPANIONS for path in source.glob(pattern)):
+        shutil.copyfile(path, folder / path.name)
+    for path in adapter.iterdir():
+        if path.name == "additional_chat_templates":
+            shutil.copytree(path, folder / path.name)
+        elif path.is_file() and not path.name.startswith((".", "adapter_", "README", "training_args", "config.json")):
+            shutil.copyfile(path, folder / path.name)
+
+    def read(path: Path) -> dict[str, Any]:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    config = read(source / "config.json")
+    config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")  # Older readers know only the second.
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+    generation, trained = read(source / "generation_config.json"), read(adapter / "generation_config.json")
+    ends = [eos]
+    for settings in (trained, generation, config, config.get("text_config", {})):
+        value = settings.get("eos_token_id")
+        ends += value if isinstance(value, list) else [value]
+    generation |= {**trained, "eos_token_id": [end for end in dict.fromkeys(ends) if end is not None] or None}
+    generation.pop("_from_model_config", None)
+    (folder / "generation_config.json").write_text(json.dumps(generation, indent=2))
+
+
+def _predict(model: Any, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits at the last positions, less their mean, which a softmax ignores; and each token's log-probability."""
+    logits = model(input_ids=ids[None], use_cache=False).logits[0]
+    last = logits[-COMPARED_POSITIONS:]
+    return last - last.mean(-1, keepdim=True), -torch.nn.functional.cross_entropy(
+        logits[:-1], ids[1:], reduction="none"
+    )
+
+
+def _drift(logprobs: torch.Tensor, trained: list[float] | None) -> float | None:
+    return None if trained is None else (logprobs - torch.tensor(trained[: len(logprobs)])).abs().mean().item()
+
+
+def _compare(
+    actual: torch.Tensor, expected: torch.Tensor, untrained: torch.Tensor, dtype: torch.dtype
+) -> dict[str, Any]:
+    # All three were computed in float32, so a right merge differs by the rounding of its weights alone.
+    error = ((actual - expected).norm() / expected.norm()).item()
+    effect = ((untrained - expected).norm() / expected.norm()).item()
+    tolerance = TOLERANCE_IN_EPS * torch.finfo(dtype).eps
+    name = str(dtype).removeprefix("torch.")
+    if not error <= tolerance:
+        raise KitError(
+            f"The merged model's logits are {error:.1%} off the adapter's, and {name} explains {tolerance:.1%} "
+            f"at most, so it was not kept. {NOT_PLAIN}"
+        )
+    if error > effect / 2 > 0:
+        say(
+            f"The adapter moves the logits by only {effect:.2%}, and rounding to {name} by {error:.2%}, "
+            "so the merged model keeps little of the training. Train for longer, or use the adapter as it is."
+        )
+    return {"dtype": name, "logit_error": error, "tolerance": tolerance, "adapter_effect": effect}

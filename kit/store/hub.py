@@ -1,0 +1,192 @@
+"""The Hugging Face Hub: find the token, check it before training, and push with retries."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import httpx
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
+from huggingface_hub.utils import validate_repo_id
+
+from kit.core.errors import KitError, say
+from kit.core.hardware import platform
+
+T = TypeVar("T")
+
+RETRY_WAITS = (1, 2, 4, 8, 16)
+LONGEST_WAIT = 300
+SILENCE_SECONDS = 120
+SECRET_SECONDS = 10
+# Left by an earlier push, these would be loaded in place of the new files, or on top of them.
+MODEL_FILES = ("model*.safetensors*", "adapter_*", "config.json", "generation_config.json", "merge.json")
+NEW_TOKEN = "Make a token with write access at https://huggingface.co/settings/tokens, and set it as HF_TOKEN."
+
+
+def endpoint() -> str:
+    """The Hub's address. The client reads HF_ENDPOINT only when it is imported."""
+    return (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+
+
+def find_token() -> str | None:
+    """The token from the environment, the login cache, or the notebook's secrets. Never prompts or raises."""
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        if token := os.environ.get(name, "").strip():
+            return token
+    return _ask(_logged_in) or _ask(_notebook_secret)
+
+
+def connect() -> HfApi:
+    """A client that holds the user's token."""
+    token = find_token()
+    if token is None:
+        raise KitError(f"No Hugging Face token was found. {NEW_TOKEN} On Colab or Kaggle, add it to the secrets.")
+    if not all("!" <= character <= "~" for character in token):
+        raise KitError("The Hugging Face token holds a space or another stray character. Copy it again.")
+    return HfApi(endpoint=endpoint(), token=token)
+
+
+def check_access(repo: str, *, private: bool = True) -> str:
+    """Make sure that a push to `repo` will be allowed, and return its full id.
+
+    An absent repo is created, empty: nothing else shows that a fine-grained token may create it.
+    """
+    try:
+        validate_repo_id(repo)
+    except HFValidationError:
+        # The name is not repeated: it may be a token pasted in the wrong place.
+        raise KitError(
+            'The Hub repo\'s name is not valid. Write "user/name", in letters, digits, "-", "_" and ".".'
+        ) from None
+    api = connect()
+    if repo == api.token:
+        raise KitError('The token was given as the Hub repo\'s name. Name the repo as "user/name".')
+    if "/" not in repo:
+        repo = f"{retrying(api, repo, api.whoami)['name']}/{repo}"
+
+    def check() -> bool | None:
+        try:
+            is_private = api.model_info(repo, timeout=SILENCE_SECONDS).private
+        except RepositoryNotFoundError:
+            api.create_repo(repo, private=private, exist_ok=True)
+            is_private = private
+        # A push's own first request: it needs write access, and for an empty file sends nothing.
+        api.preupload_lfs_files(repo, [CommitOperationAdd("README.md", b"")])
+        return is_private
+
+    if not retrying(api, repo, check) and private:
+        raise KitError(
+            f"{repo} exists and is public, and a private repo was asked for. "
+            "Choose another name, make it private in its settings, or push with private=False."
+        )
+    return repo
+
+
+def push(repo: str, folders: dict[str, Path], *, card: str, files: dict[str, Path], private: bool = True) -> str:
+    """Upload in one commit, with `card` as README.md, and return the repo's URL.
+
+    `folders` and `files` map paths in the repo ("" is its root) to local ones.
+    """
+    if missing := [p for p in folders.values() if not p.is_dir()] + [p for p in files.values() if not p.is_file()]:
+        raise KitError(f"{missing[0]} is not there, so nothing was pushed. Check the path, or export the run again.")
+    contents: dict[str, Path | bytes] = {
+        str(PurePosixPath(place, *path.relative_to(folder).parts)): path
+        for place, folder in folders.items()
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    }
+    contents |= {**files, "README.md": card.encode()}
+    superseded = [str(PurePosixPath(place, pattern)) for place in folders for pattern in MODEL_FILES]
+    repo, api = check_access(repo, private=private), connect()
+
+    def commit() -> None:
+        stale = [
+            name
+            for name in api.list_repo_files(repo)
+            if name not in contents and any(fnmatch(name, p) and name.count("/") == p.count("/") for p in superseded)
+        ]
+        additions = [CommitOperationAdd(name, content) for name, content in contents.items()]
+        api.create_commit(repo, [*additions, *map(CommitOperationDelete, stale)], commit_message="Upload with GRPO Kit")
+
+    retrying(api, repo, commit)
+    return f"{api.endpoint}/{repo}"
+
+
+def retrying(api: HfApi, repo: str, action: Callable[[], T]) -> T:
+    """Run `action`, again while its failure may pass. A lasting failure becomes a KitError that holds no token."""
+    waits = list(RETRY_WAITS)
+    while True:
+        session = get_session()
+        if session.timeout.read is None:  # The client's default is to wait on a dead connection for ever.
+            session.timeout = httpx.Timeout(SILENCE_SECONDS)
+        try:
+            return action()
+        except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
+            cause, remedy, pause = _diagnose(error, repo)
+        # Out here the client's exception, whose request holds the token, is not chained to ours.
+        cause = cause.replace(str(api.token), "<token>")
+        if pause is None or not waits:
+            raise KitError(f"{cause}. {remedy} The local files are untouched.")
+        pause = min(max(pause, waits.pop(0)), LONGEST_WAIT)
+        say(f"{cause}. Trying again in {pause} s.")
+        time.sleep(pause)
+
+
+def _diagnose(error: BaseException, repo: str) -> tuple[str, str, int | None]:
+    """What went wrong, the remedy, and the least seconds to wait before another try: None if that cannot help."""
+    while not isinstance(error, httpx.HTTPError | OfflineModeIsEnabled) and error.__cause__:
+        error = error.__cause__  # Uploads and downloads wrap what they met.
+    if isinstance(error, OfflineModeIsEnabled):
+        return f"{repo} cannot be reached in offline mode", "Unset HF_HUB_OFFLINE.", None
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+        return f"A local file for {repo} failed: {error}", "Check the path and the free space.", None
+    if not isinstance(error, HfHubHTTPError):
+        cause = f"The connection to the Hub failed for {repo} ({type(error).__name__}: {error})"
+        return cause, "Check the network (on Kaggle, turn Internet on) and try again.", 0
+    status = error.response.status_code
+    detail = f"{status}: {error.server_message}" if error.server_message else str(status)
+    if status == 401:
+        return f"The Hub does not accept the token ({detail})", NEW_TOKEN, None
+    if status in (403, 404):
+        return f"The token may not write to {repo} ({detail})", f"Check the owner's name. {NEW_TOKEN}", None
+    if status in (408, 429) or status >= 500:
+        after = error.response.headers.get("Retry-After", "")
+        state = "is limiting requests" if status == 429 else "is failing"
+        return f"The Hub {state} for {repo} ({detail})", "Try again later.", int(after) if after.isdecimal() else 0
+    return f"The Hub refused the request for {repo} ({detail})", "Mend what it names and try again.", None
+
+
+def _logged_in() -> str | None:
+    # Without a login, get_token() would go on to Colab's secrets, even on Kaggle.
+    return get_token() if Path(constants.HF_TOKEN_PATH).is_file() else None
+
+
+def _notebook_secret() -> str | None:
+    if platform() == "kaggle":
+        from kaggle_secrets import UserSecretsClient
+
+        return UserSecretsClient().get_secret("HF_TOKEN")
+    if platform() == "colab":
+        from google.colab import userdata
+
+        return userdata.get("HF_TOKEN")
+    return None
+
+
+def _ask(source: Callable[[], str | None]) -> str | None:
+    """Sources raise their own exceptions when a secret is unset, and Colab's may wait for a click."""
+    answers: list[str] = []
+
+    def ask() -> None:
+        with suppress(Exception):
+            answers.append((source() or "").strip())
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(SECRET_SECONDS)
+    return next(filter(None, answers), None)

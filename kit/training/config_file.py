@@ -1,0 +1,142 @@
+"""The YAML config, as `docs/config.md` describes it: reading one, laying settings over it, and writing a run's own."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kit.core.errors import KitError
+from kit.core.hardware import Hardware
+from kit.core.options import check_names
+from kit.engine.planning import OVERRIDES
+from kit.training.config import plan_overrides
+from kit.training.settings import COMMON_TRL_OPTIONS, TRAINING_OPTIONS, kept_of
+
+FORMAT = 1
+TASK_KEYS = {"task": str, "task_options": dict, "env_url": str}
+# Keywords of `kit.train` that `kit.check` has no use for.
+RUN_KEYS = {"output_dir": str, "mirror": str, "push": str, "check": bool, "accept_changes": bool}
+_KINDS: dict[str, Any] = {"format": int, **TASK_KEYS, "model": str, **RUN_KEYS, **TRAINING_OPTIONS, **OVERRIDES}
+_KINDS["config"] = dict
+_NOUNS = {str: "text", dict: "a section of its own, of NAME: VALUE lines", bool: "true or false"}
+# YAML 1.2's. By PyYAML's older rules 1e-5 is text, `no` is false and 010 is eight.
+_SCALARS = {
+    "null": r"null|Null|NULL|~|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9]\d*)",
+    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)",
+    "merge": "<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$")) for tag, pattern in _SCALARS.items()]
+    }
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.MarkedYAMLError(problem=f'"{twice[0]}" is given twice', problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """It quotes any text that the loader would take for something else."""
+
+    yaml_implicit_resolvers = yaml.SafeDumper.yaml_implicit_resolvers | _Loader.yaml_implicit_resolvers
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            config = yaml.load(file, _Loader)
+    except OSError as error:
+        raise KitError(f"Cannot read the config {path} ({error.strerror}). Give a YAML file.") from None
+    except yaml.YAMLError as error:
+        raise KitError(f"The config {path} is not valid YAML: {' '.join(str(error).split())}. Mend that.") from None
+    if not isinstance(config, dict | None):
+        raise KitError(f"The config {path} must be NAME: VALUE lines, such as `steps: 200`.")
+    config = dict(config or {})
+    if (version := config.pop("format", FORMAT)) != FORMAT:
+        raise KitError(f"The config {path} is in format {version}, and this kit reads {FORMAT}. Upgrade grpo-kit.")
+    return checked(config, f"The config {path}")
+
+
+def overrides(words: list[str]) -> dict[str, Any]:
+    """NAME=VALUE and SECTION.NAME=VALUE, from the command line."""
+    result: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise KitError(f'A setting is NAME=VALUE, such as lora_rank=8 or config.beta=0.01, not "{word}".')
+        value: Any = text if _KINDS.get(name) is str and text != "null" else _value(text)
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        result = merged(result, value)
+    return checked(result, "The command line")
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections are merged name by name. Any other value is replaced whole."""
+    result = dict(under)
+    for name, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
+        result[name] = merged(result[name], value) if both else value
+    return result
+
+
+def checked(config: dict[str, Any], owner: str) -> dict[str, Any]:
+    for name in COMMON_TRL_OPTIONS & config.keys():
+        raise KitError(f"{owner} gives {name}, an option of TRL. Its place is under config, as config.{name}.")
+    check_names(map(str, config), _KINDS, owner)
+    for name, value in config.items():
+        if value is not None and _KINDS[name] in _NOUNS and not isinstance(value, _KINDS[name]):
+            raise KitError(f"{owner} gives {name} as {value!r:.60}. It must be {_NOUNS[_KINDS[name]]}.")
+    return config
+
+
+def of_run(info: Mapping[str, Any]) -> dict[str, Any]:
+    """What repeats the run of this run.json: its settings as they were settled, without its folder or its Hub repo."""
+    settings, plan, source = dict(info["settings"]), info["plan"], info["task"].get("source") or {}
+    trl = dict(settings.pop("config"))
+    if settings.get("temperature_schedule"):
+        trl.pop("temperature", None)
+    # The seed stands where it was given.
+    if "config.seed" in info["identity"]:
+        settings["seed"] = info["identity"]["seed"] or None
+    else:
+        trl.pop("seed", None)
+    decided = plan_overrides(trl, Hardware("CPU"))
+    kept = {name: value for name, value in kept_of(plan).items() if name not in decided}
+    config = _task_entries(source) | {"model": info["model"]}
+    config |= settings | {"steps": settings["steps"] or info.get("total_steps")}
+    config |= kept | dict(plan["overrides"]) | {"config": trl}
+    return {name: value for name, value in config.items() if value is not None}
+
+
+def text_of(config: Mapping[str, Any]) -> str:
+    task = "" if "task" in config else " file.py:name"
+    header = f"# To repeat this run: python -m kit train{task} --config config.yaml\n"
+    return header + yaml.dump({"format": FORMAT, **config}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _task_entries(source: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(source.get("arguments") or {})
+    if source.get("task") != "remote":
+        return {"task": source.get("task"), "task_options": options or None}
+    url, played = options.pop("url"), options.pop("task", None)
+    options.pop("small", None)
+    return (_task_entries(played) if played else {"task": "remote", "task_options": options or None}) | {"env_url": url}
+
+
+def _value(text: str) -> Any:
+    try:
+        value = yaml.load(text, _Loader)
+    except yaml.YAMLError:
+        return text
+    # Bare text may hold what YAML takes for a comment or a key.
+    bare = isinstance(value, str | list | dict) and not text.startswith(("[", "{", '"', "'"))
+    return text if bare else value

@@ -1,0 +1,146 @@
+"""The second notebook in JupyterLab, as a newcomer would use it. KIT_SCREENSHOTS may name a folder for pictures."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from kit.app.notebook import files
+from tests.app.notebook.lab import (
+    ROOT,
+    chromium_page,
+    command,
+    jupyter,
+    open_notebook,
+    output_of,
+    wait_until_idle,
+)
+from tests.made_up import AWKWARD, made_up_run
+
+pytestmark = pytest.mark.slow
+STEPS = 80
+
+
+def photograph(page, element, name):
+    if folder := os.environ.get("KIT_SCREENSHOTS"):
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            page.wait_for_timeout(3000)
+            element.screenshot(path=Path(folder, f"{name}-{scheme}.png"))
+
+
+def assert_text_stayed_text(page, element):
+    assert AWKWARD in element.text_content()
+    assert element.locator("mjx-container, script, img[src=x]").count() == 0
+    assert page.title() != "ran"
+
+
+def write_notebook(path, model):
+    """With a tiny model, whose tokens are shorter, and tickets that hold markup and formulas."""
+    notebook = files.read(ROOT / "notebooks/02_your_own_task.ipynb")
+    edits = {
+        'MODEL = ""': f"MODEL = {model!r}",
+        "STEPS = 40": f"STEPS = {STEPS}",
+        "max_new_tokens=4": "max_new_tokens=8",
+        "text.format(thing)": f"text.format(thing) + {AWKWARD!r}",
+        "    grammar=list": f"    name={'task ' + AWKWARD!r},\n    grammar=list",
+    }
+    for cell in notebook["cells"]:
+        cell["source"] = "".join(cell["source"])
+        for old, new in edits.items():
+            cell["source"] = cell["source"].replace(old, new)
+    files.write(path, notebook)
+
+
+def test_run_all_interrupt_resume_and_look(tmp_path, tiny):
+    write_notebook(tmp_path / "own.ipynb", tiny)
+    with jupyter(tmp_path) as address, chromium_page() as page:
+        open_notebook(page, address("own.ipynb"))
+        training, browser, box, game = (
+            output_of(page, code) for code in ("run = kit.train(", "run.browse()", "run.chat()", "class GuessTheNumber")
+        )
+        command(page, "notebook:run-all-cells")
+
+        # The dashboard moves.
+        status = training.locator(".jupyter-widgets .kit-big")
+        expect(status).to_have_text(re.compile(rf"Step ([2-9]|\d\d) of {STEPS}, about .* left"))
+        curve = training.locator("polyline").first
+        words, points = status.text_content(), curve.get_attribute("points")
+        expect(status).not_to_have_text(words)
+        expect(curve).not_to_have_attribute("points", points)
+        assert_text_stayed_text(page, training)
+
+        # The stop button saves.
+        page.locator("[data-command='notebook:interrupt-kernel']").first.click()
+        wait_until_idle(page)
+        (folder,) = tmp_path.glob("runs/task-*")
+        info = json.loads((folder / "run.json").read_text())
+        assert (info["status"], 2 < info["steps"] < STEPS) == ("stopped", True)
+        assert (folder / "adapter/adapter_model.safetensors").exists()
+        expect(training.locator(".kit-big")).to_have_text(f"Stopped after {info['steps']} of {STEPS} steps")
+        photograph(page, training, "stopped")
+        before_the_stop = (folder / "metrics.jsonl").read_text()
+
+        # Run all resumes.
+        command(page, "notebook:run-all-cells")
+        expect(training).to_contain_text(f"Resuming at step {info['steps']} of {STEPS}")
+        wait_until_idle(page)
+        assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
+        logged = (folder / "metrics.jsonl").read_text()
+        assert logged.startswith(before_the_stop)
+        assert [json.loads(line)["step"] for line in logged.splitlines()] == list(range(1, STEPS + 1))
+        expect(training.locator(".kit-big")).to_have_text(f"Trained for {STEPS} of {STEPS} steps")
+        assert_text_stayed_text(page, training)
+        photograph(page, training, "finished")
+
+        # The browser's controls work.
+        browser.get_by_role("button", name="Next").click()
+        expect(browser).to_contain_text("2 of 200")
+        assert_text_stayed_text(page, browser)
+        browser.get_by_label("Kind").select_option(label="answer: gold")
+        gold = sum('"answer": "gold"' in line for line in (folder / "evals/base.jsonl").read_text().splitlines())
+        expect(browser).to_contain_text(f"1 of {gold}")
+        photograph(page, browser, "browser")
+        browser.get_by_label("Episodes").select_option(label="training")
+        browser.get_by_label("Step").select_option(label="7")
+        expect(browser.locator(".kit-big")).to_contain_text("Step 7:")
+
+        box.locator("textarea").fill(f"My lamp {AWKWARD}")
+        box.get_by_role("button", name="Ask").click()
+        expect(box.locator(".kit-reply")).to_have_text([re.compile("red|blue|green|gold")] * 2)
+        assert_text_stayed_text(page, box)
+        photograph(page, box, "chat")
+
+        game.get_by_role("button", name="New episode").click()
+        game.locator("textarea").fill(AWKWARD)
+        game.get_by_role("button", name="Send").click()
+        expect(game).to_contain_text("One digit, please.")
+        assert_text_stayed_text(page, game)
+        photograph(page, game, "play")
+
+        # Saved and passed on, unsigned and with no kernel, it keeps its curves.
+        page.evaluate("() => window.jupyterapp.commands.execute('docmanager:save')")
+        saved = files.read(tmp_path / "own.ipynb")
+        files.write(tmp_path / "copy.ipynb", saved | {"metadata": saved["metadata"] | {"title": "A copy"}})
+        open_notebook(page, address("copy.ipynb"))
+        charts = training.locator(".kit-chart img:visible")
+        expect(charts).to_have_count(6)
+        assert charts.first.evaluate("image => image.naturalWidth") > 0
+        assert_text_stayed_text(page, training)
+        photograph(page, training, "saved")
+
+
+def test_the_report_opens_alone(tmp_path):
+    report = made_up_run(tmp_path / "run", steps=40).report(tmp_path / "report.html")
+    with chromium_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+        page.get_by_text("Test row 3: fixed by training").click()
+        assert page.locator("details[open] img").first.evaluate("image => image.naturalWidth") == 640
+        assert_text_stayed_text(page, page.locator("body"))
+        assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+        photograph(page, page.locator("body"), "report")

@@ -1,0 +1,159 @@
+"""The fast path against the reference, which is the model's own forward pass and `generate`."""
+
+import pytest
+import torch
+
+import kit
+from kit.engine import learners
+from kit.engine.fast import attention, cache, head
+from kit.engine.fast.decoder import Decoder
+from kit.engine.learners import ReferenceLearner
+from kit.engine.policy import Policy
+from kit.engine.sampling.reference import ReferenceSampler
+from kit.envs.rollouts import roll_out
+from tests.tiny import echo_task, tiny_model, tiny_policy
+
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3"]
+GRAMMARS = [None, "[a-f]{2}-x=[0-9]", ["yes", "no", "not now"]]
+
+
+def play(policy, grammar=None, rows=range(4), **sampling):
+    task = echo_task()
+    decoding = policy.decoding(8, grammar, **{"temperature": 0.8} | sampling)
+    return roll_out(policy, task, [task.train[row] for row in rows for _ in range(3)], decoding, "seed")
+
+
+def tokens(episodes):
+    return [[turn.tokens for turn in episode.turns] for episode in episodes]
+
+
+def scores_and_gradient(policy, learner, episodes, entropy=True):
+    width = max(episode.length for episode in episodes)
+    scores = torch.stack(learner.score(episodes, [[True] * width] * len(episodes), 0.8, entropy))
+    weights = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0)).to(scores.device)
+    policy.model.zero_grad()
+    (scores * weights).sum().backward()
+    return scores.detach(), torch.cat([weight.grad.flatten() for weight in policy.trainable.values()])
+
+
+def assert_learners_agree(policy, episodes, tolerance=1e-4):
+    assert policy.path.startswith("fast")
+    for entropy in (True, False):
+        fast = scores_and_gradient(policy, policy.learner, episodes, entropy)
+        reference = scores_and_gradient(policy, ReferenceLearner(policy.model, 10**6, policy.vision), episodes, entropy)
+        for ours, theirs in zip(fast, reference, strict=True):
+            assert theirs.norm() > 0
+            assert (ours - theirs).norm() / theirs.norm() < tolerance
+    for episode, row in zip(episodes, reference[0][0].cpu(), strict=True):
+        sampled = torch.tensor([logprob for turn in episode.turns for logprob in turn.logprobs])
+        assert (sampled - row[: len(sampled)]).abs().mean() < 3 * tolerance
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("grammar", GRAMMARS)
+def test_log_probabilities_and_gradients_equal_the_references(model_of, family, grammar):
+    policy = tiny_policy(model_of(family))
+    assert_learners_agree(policy, play(policy, grammar))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, checkpointing):
+    roomy = tokens(play(tiny_policy(tiny)))
+    monkeypatch.setitem(attention.MASKED_KEYS, "cpu", 8)
+    monkeypatch.setattr(attention, "KEYS_A_CORE", 1)
+    monkeypatch.setattr(head, "ROWS", 5)
+    monkeypatch.setitem(cache.PREFILL_TOKENS, "cpu", 7)
+    monkeypatch.setitem(learners.LOGIT_ROWS, "cpu", 5)
+    policy = tiny_policy(tiny, pack_tokens=70, cache_tokens=90, gradient_checkpointing=checkpointing)
+    episodes = play(policy)
+    assert tokens(episodes) == roomy
+    assert_learners_agree(policy, episodes)
+
+
+def test_the_masked_attention_that_a_gpu_falls_back_on(tiny, monkeypatch):
+    monkeypatch.setattr(attention, "_MaskedOnCpu", attention._Masked)
+    policy = tiny_policy(tiny)
+    assert_learners_agree(policy, play(policy))
+
+
+@pytest.mark.parametrize(
+    "rope",
+    [
+        {"rope_type": "linear", "factor": 4.0},
+        {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512},
+        {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
+        | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    ],
+)
+def test_scaled_rotary_embeddings_and_biases(tmp_path, rope):
+    changes = {"rope_parameters": rope | {"rope_theta": 500.0}, "attention_bias": True, "mlp_bias": True}
+    policy = tiny_policy(tiny_model(tmp_path, **changes))
+    assert_learners_agree(policy, play(policy))
+
+
+@pytest.mark.parametrize("grammar", GRAMMARS)
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_both_samplers_write_the_same_replies(tiny, grammar, temperature):
+    policy = tiny_policy(tiny)
+    fast = play(policy, grammar, temperature=temperature)
+    policy.sampler = ReferenceSampler(policy.model, 10**6)
+    assert tokens(play(policy, grammar, temperature=temperature)) == tokens(fast)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_padded_batch_samples_as_single_prompts_do(model_of, family, fast_path):
+    policy = tiny_policy(model_of(family), fast_path=fast_path)
+    contexts = [policy.chat.context("number " * count) for count in (1, 9, 4)]
+    decoding = policy.decoding(10)
+    together = policy.sample(contexts, ["a", "b", "c"], decoding)
+    for context, seed, batched in zip(contexts, "abc", together, strict=True):
+        policy.sampler.forget()
+        (alone,) = policy.sample([context], [seed], decoding)
+        assert alone.tokens == batched.tokens
+        assert alone.logprobs == pytest.approx(batched.logprobs, abs=1e-4)
+
+
+def test_a_shared_prefix_is_computed_once_and_kept_between_turns(tiny, monkeypatch):
+    policy, counts = tiny_policy(tiny), []
+    original = Decoder.layer
+    monkeypatch.setattr(
+        Decoder, "layer", lambda *args: counts.append(len(args[-2]) * (args[1] == 0)) or original(*args)
+    )
+    episodes = play(policy, rows=[row for row, own in enumerate(echo_task().train) if own["turns"] == 2][:2])
+    sequences = [episode.turns[-1].context + episode.turns[-1].tokens for episode in episodes]
+    distinct = {tuple(ids[:end]) for ids in sequences for end in range(1, len(ids))}
+    assert sum(counts) == len(distinct) < sum(map(len, sequences)) * 0.7
+    counts.clear()
+    policy.learner.score(episodes, [[True] * 16] * len(episodes))
+    assert sum(counts) == len(distinct)
+
+
+def test_a_fast_path_that_disagrees_or_fails_gives_way_to_the_reference(tiny, monkeypatch, capsys):
+    plan, rotation = kit.plan(tiny, kit.Hardware("CPU")), Decoder.rotation
+    monkeypatch.setattr(Decoder, "rotation", lambda self, positions: rotation(self, positions * 2))
+    assert Policy(plan).path == "reference"
+    assert "nats a token from the reference" in capsys.readouterr().err
+    monkeypatch.setattr(Decoder, "rotation", lambda self, positions: 1 / 0)
+    assert Policy(plan).path == "reference"
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_sliding_window_takes_the_reference_path(tmp_path):
+    assert tiny_policy(tiny_model(tmp_path, "mistral", sliding_window=8)).path == "reference"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("dtype", "four_bit"), [("bfloat16", False), ("bfloat16", True), ("float16", True)])
+def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family, dtype, four_bit):
+    # Float16 stands for a T4, which has neither FlashAttention nor a fast `tl.dot`.
+    monkeypatch.setattr(torch.backends.cuda, "flash_sdp_enabled", lambda: dtype != "float16")
+    monkeypatch.setattr("kit.engine.fast.kernels.has_fast_dot", lambda x: dtype != "float16")
+    monkeypatch.setattr(attention, "RAGGED_KEYS", 500)
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
+    policy = tiny_policy(tiny_model(tmp_path, family, **sizes), kit.detect(), dtype=dtype, load_in_4bit=four_bit)
+    assert policy.path == "fast, with CUDA graphs"
+    policy.model.train()
+    for grammar in GRAMMARS:
+        assert_learners_agree(policy, play(policy, grammar), 0.05 if dtype == "bfloat16" else 0.01)

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+import kit
+from kit.core.hardware import platform
+
+T4 = kit.Hardware(name="Tesla T4", vram_gib=14.7, capability=(7, 5))
+A100 = kit.Hardware(name="A100", vram_gib=39.5, capability=(8, 0))
+SIZES = {
+    "3B": ("qwen2", 2048, 11008, 36, 16, 2, 151936, True),
+    "8B": ("llama", 4096, 14336, 32, 32, 8, 128256, False),
+    "14B": ("qwen2", 5120, 13824, 48, 40, 8, 152064, False),
+    "70B": ("llama", 8192, 28672, 80, 64, 8, 128256, False),
+    "gemma": ("gemma2", 2304, 9216, 26, 8, 4, 256000, True),
+}
+KEYS = "model_type hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads vocab_size"
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A folder with a config.json and no weights."""
+
+    def write(size, **more):
+        config = dict(zip([*KEYS.split(), "tie_word_embeddings"], SIZES[size], strict=True))
+        (tmp_path / "config.json").write_text(json.dumps(config | more))
+        return tmp_path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("size", "hardware", "four_bit", "dtype"),
+    [
+        ("3B", T4, False, "float16"),
+        ("8B", T4, True, "float16"),
+        ("14B", T4, True, "float16"),
+        ("8B", A100, False, "bfloat16"),
+        ("gemma", A100, False, "bfloat16"),
+        ("3B", kit.Hardware("CPU"), False, "float32"),
+    ],
+)
+def test_16_bit_where_it_fits_and_4_bit_where_it_must(model, size, hardware, four_bit, dtype):
+    plan = kit.plan(model(size), hardware=hardware)
+    assert (plan.load_in_4bit, plan.dtype) == (four_bit, dtype)
+    assert 0 < plan.estimated_gib < (hardware.vram_gib or 99)
+    assert plan.batch_size * plan.accumulation == plan.group_size * plan.prompts_per_step
+    assert dtype in str(plan)
+
+
+def test_gemma_never_runs_in_float16(model):
+    assert kit.plan(model("gemma"), T4).dtype == "float32"
+
+
+def test_a_model_that_cannot_fit_is_refused_with_one_that_would(model):
+    with pytest.raises(kit.KitError, match=r"needs at least .* Qwen/Qwen2.5-7B-Instruct would fit"):
+        kit.plan(model("70B"), T4)
+
+
+def test_the_default_model_suits_the_hardware():
+    small = kit.Hardware("RTX 2060", 5.5, (7, 5))
+    chosen = [kit.plan(hardware=own, task=kit.tasks.ad_review()) for own in (A100, T4, small, kit.Hardware("CPU"))]
+    assert [plan.model.split("/")[1].split("-")[1] for plan in chosen] == ["7B", "4B", "1.5B", "135M"]
+    assert [plan.preset for plan in chosen] == ["standard"] * 3 + ["small"]
+
+
+def test_long_replies_bring_checkpointing_before_a_refusal(model):
+    task = kit.Task([{"prompt": "q"}], lambda completion: 0.0, max_new_tokens=6000)
+    plan = kit.plan(model("8B"), T4, task)
+    assert (plan.gradient_checkpointing, plan.batch_size, plan.keep_cache) == (True, 1, False)
+
+
+def test_anything_can_be_overridden_and_the_kit_does_the_arithmetic(model):
+    plan = kit.plan(model("3B"), T4, load_in_4bit=True, lora_rank=64, group_size=6, batch_size=5)
+    assert (plan.load_in_4bit, plan.lora_rank, plan.prompts_per_step, plan.accumulation) == (True, 64, 5, 6)
+    assert "LoRA rank 64: as you asked" in str(plan)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda model: kit.plan(model("3B"), kit.Hardware("Tesla P100", 16, (6, 0))), "GPU T4 x2"),
+        (lambda model: kit.plan(model("3B", quantization_config={}), T4), "already quantised"),
+        (lambda model: kit.plan(model("8B"), T4, load_in_4bit=False), "leave load_in_4bit to the plan"),
+        (lambda model: kit.plan(model("3B"), T4, dtype="fp16"), "dtype must be one of"),
+        (lambda model: kit.plan(model("3B", hidden_size=None), T4), "does not describe"),
+        (lambda model: kit.plan(model("3B").parent, T4), "no config.json"),
+        (lambda model: kit.plan("./no/such/folder", T4), "is no folder"),
+    ],
+)
+def test_refusals_name_their_cause(model, call, cause):
+    with pytest.raises(kit.KitError, match=cause):
+        call(model)
+
+
+def test_kaggle_is_not_taken_for_colab(monkeypatch):
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "1")
+    assert platform() == "colab"
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
+    assert platform() == "kaggle"

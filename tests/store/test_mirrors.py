@@ -1,0 +1,270 @@
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from kit.core.errors import KitError
+from kit.store import stores
+from kit.store.mirrors import open_mirror
+from tests.fake_hub import WRITE_TOKEN, Repo, fake_hub_fixture  # noqa: F401
+
+
+@pytest.fixture(params=["folder", "hub"])
+def target(request, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path / "drive")
+    request.getfixturevalue("fake_hub")
+    return "hf://alice/mirror"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return advance(tmp_path / "run", 10)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def advance(run, step, run_id="one"):
+    """Train to `step`: extend the log, save a checkpoint, and keep the last two."""
+    write(run / "run.json", json.dumps({"id": run_id, "step": step}))
+    write(run / "metrics.jsonl", "{}\n" * step)
+    for name in ("adapter.safetensors", "manifest.json"):
+        write(run / f"checkpoints/step-{step:06}/{name}", f"{name} at {step}")
+    for old in sorted((run / "checkpoints").glob("step-*"))[:-2]:
+        shutil.rmtree(old)
+    return run
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def send(mirror, run):
+    mirror.send(run)
+    mirror.close()
+
+
+def restored(target, tmp_path):
+    folder = tmp_path / "restored"
+    shutil.rmtree(folder, ignore_errors=True)
+    return contents(folder) if open_mirror(target).restore(folder) else None
+
+
+def test_a_new_machine_gets_the_run_without_exports_or_scratch_files(target, run, tmp_path):
+    mirror = open_mirror(target)
+    mirror.check()
+    assert restored(target, tmp_path) is None
+    send(mirror, run)
+    send(mirror, advance(run, 20))
+    write(run / "adapter/adapter_model.safetensors", "trained")
+    expected = contents(advance(run, 30))
+    for name in (".lock", "checkpoints/.step-000040/manifest.json", "merged/config.json", "model.gguf"):
+        write(run / name, "skipped")
+    write(run / "metrics.jsonl", "{}\n" * 30 + '{"half')
+    send(mirror, run)
+    assert restored(target, tmp_path) == expected
+
+
+def test_restore_fills_only_an_empty_folder(target, run, tmp_path):
+    mirror = open_mirror(target)
+    send(mirror, run)
+    before = contents(advance(run, 20))
+    assert not mirror.restore(run)
+    assert contents(run) == before
+    write(tmp_path / "locked/.lock", "")
+    assert mirror.restore(tmp_path / "locked")
+    assert (tmp_path / "locked/.lock").exists()
+
+
+def test_unchanged_files_are_not_sent_again_even_from_a_new_machine(target, run, tmp_path, monkeypatch):
+    send(open_mirror(target), run)
+    mirror, sent = open_mirror(target), set()
+    mirror.restore(tmp_path / "new")
+    update = mirror._store.update
+    monkeypatch.setattr(mirror._store, "update", lambda *args: (sent.update(args[1]), update(*args)))
+    send(mirror, tmp_path / "new")
+    assert not sent
+    send(mirror, advance(tmp_path / "new", 20))
+    assert {Path(name).parent.name for name in sent} == {"", "step-000020"}
+
+
+def test_another_run_is_never_overwritten(target, run, tmp_path, capsys):
+    send(open_mirror(target), run)
+    other = advance(tmp_path / "other", 50, run_id="two")
+    with pytest.raises(KitError, match="different run"):
+        open_mirror(target).restore(other)
+    send(open_mirror(target), other)
+    assert "different run" in capsys.readouterr().err
+    assert restored(target, tmp_path) == contents(run)
+
+
+def test_an_older_copy_of_the_run_does_not_roll_the_mirror_back(target, run, tmp_path, capsys):
+    older = shutil.copytree(run, tmp_path / "older")
+    send(open_mirror(target), advance(run, 20))
+    send(open_mirror(target), older)
+    assert "later checkpoint" in capsys.readouterr().err
+    assert restored(target, tmp_path) == contents(run)
+
+
+def test_unrelated_files_are_refused_and_later_ones_are_kept(run, tmp_path):
+    drive = tmp_path / "drive"
+    write(drive / "thesis.txt", "mine")
+    with pytest.raises(KitError, match=r"holds thesis\.txt"):
+        open_mirror(str(drive)).check()
+    send(open_mirror(str(drive)), run)
+    assert contents(drive) == {"thesis.txt": b"mine"}
+    send(open_mirror(str(drive / "run")), run)
+    write(drive / "run/notes.txt", "mine")
+    send(open_mirror(str(drive / "run")), advance(advance(run, 20), 30))
+    assert (drive / "run/notes.txt").exists()
+    assert not (drive / "run/checkpoints/step-000010").exists()
+
+
+def test_unusable_targets_are_refused(run, tmp_path, fake_hub, monkeypatch):
+    monkeypatch.setattr(stores, "COLAB_DRIVE", tmp_path / "colab")
+    fake_hub.repos = {"alice/public": Repo(private=False), "alice/model": Repo(files={"config.json": b"{}"})}
+    for target, message in [
+        ("s3://bucket/run", "cannot be a mirror"),
+        ("", "cannot be a mirror"),
+        (str(run / "run.json"), "cannot be written"),
+        (str(tmp_path / "colab/MyDrive/run"), "not mounted"),
+        ("hf://alice/public", "is public"),
+        ("hf://alice/model", "no part of a run"),
+    ]:
+        with pytest.raises(KitError, match=message):
+            open_mirror(target).check()
+    with pytest.raises(KitError, match="overlap"):
+        open_mirror(str(run / "mirror")).restore(run)
+
+
+def test_send_returns_at_once_and_requests_during_a_copy_become_one(run, tmp_path, monkeypatch):
+    started, release, steps = threading.Event(), threading.Event(), []
+    update = stores.FolderStore.update
+
+    def slow_update(self, folder, names, stale):
+        if "run.json" in names:
+            started.set()
+            assert release.wait(10)
+            steps.append(json.loads((folder / "run.json").read_text())["step"])
+        update(self, folder, names, stale)
+
+    monkeypatch.setattr(stores.FolderStore, "update", slow_update)
+    mirror = open_mirror(str(tmp_path / "drive"))
+    mirror.send(run)
+    assert started.wait(10)
+    for step in (20, 30, 40):
+        mirror.send(advance(run, step))
+    release.set()
+    mirror.close()
+    assert steps == [10, 40]
+    assert restored(str(tmp_path / "drive"), tmp_path) == contents(run)
+
+
+def test_training_may_prune_a_checkpoint_while_it_is_read(run, tmp_path, monkeypatch):
+    copy = shutil.copyfile
+
+    def copy_then_train(source, destination):
+        copy(source, destination)
+        if "step-000010" in str(source):
+            advance(advance(run, 20), 30)
+
+    monkeypatch.setattr(shutil, "copyfile", copy_then_train)
+    send(open_mirror(str(tmp_path / "drive")), run)
+    assert restored(str(tmp_path / "drive"), tmp_path) == contents(run)
+
+
+def die_at_rename(patch, number):
+    """From that rename or deletion on, nothing more happens on the disk, as after SIGKILL."""
+    count = itertools.count()
+
+    def mortal(action):
+        def act(*args, **options):
+            if next(count) >= number:
+                raise OSError("killed")
+            return action(*args, **options)
+
+        return act
+
+    for name in ("replace", "rename", "unlink"):
+        patch.setattr(Path, name, mortal(getattr(Path, name)))
+
+
+@pytest.mark.parametrize("first_copy", [True, False])
+def test_a_copy_killed_at_any_point_leaves_a_mirror_that_restores(tmp_path, capsys, first_copy):
+    for number in itertools.count():
+        run, drive = advance(tmp_path / f"run{number}", 10), str(tmp_path / f"drive{number}")
+        if not first_copy:
+            send(open_mirror(drive), run)
+        with pytest.MonkeyPatch.context() as patch:
+            die_at_rename(patch, number)
+            send(open_mirror(drive), advance(advance(run, 20), 30))
+        if "killed" not in capsys.readouterr().err:
+            break
+        open_mirror(drive).check()
+        files = restored(drive, tmp_path) or {}
+        checkpoints = [Path(name).parent.name for name in files if name.startswith("checkpoints/")]
+        assert checkpoints or first_copy
+        if checkpoints:
+            step = int(max(checkpoints).removeprefix("step-"))
+            assert checkpoints.count(max(checkpoints)) == 2
+            assert files["metrics.jsonl"].count(b"\n") >= step <= json.loads(files["run.json"])["step"]
+        send(open_mirror(drive), run)
+        assert restored(drive, tmp_path) == contents(run)
+    assert number >= 5
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_killed_restore_is_finished_by_the_next(run, tmp_path, number):
+    mirror = open_mirror(str(tmp_path / "drive"))
+    send(mirror, run)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KitError, match="killed"):
+        die_at_rename(patch, number)
+        mirror.restore(tmp_path / "new")
+    assert mirror.restore(tmp_path / "new")
+    assert contents(tmp_path / "new") == contents(run)
+
+
+def test_an_outage_warns_and_the_next_copy_catches_up(fake_hub, run, tmp_path, capsys):
+    mirror = open_mirror("hf://mirror")
+    send(mirror, advance(run, 20))
+    before = contents(run)
+    fake_hub.fail("commit", 403)
+    send(mirror, advance(run, 30))
+    warning = capsys.readouterr().err
+    assert "out of date" in warning and WRITE_TOKEN not in warning
+    assert restored("hf://alice/mirror", tmp_path) == before
+    fake_hub.fail("commit", "drop after", times=1)
+    send(mirror, run)
+    assert "out of date" not in capsys.readouterr().err
+    assert restored("hf://alice/mirror", tmp_path) == contents(run)
+
+
+def test_an_unreachable_mirror_is_not_taken_for_an_empty_one(fake_hub, run, tmp_path):
+    send(open_mirror("hf://alice/mirror"), run)
+    fake_hub.fail("download", 503)
+    with pytest.raises(KitError, match="is failing"):
+        restored("hf://alice/mirror", tmp_path)
+
+
+def test_a_hub_mirrors_history_and_rate_of_commits_are_bounded(fake_hub, run, monkeypatch):
+    monkeypatch.setattr(stores, "COMMITS_PER_SQUASH", 3)
+    mirror = open_mirror("hf://alice/mirror")
+    for step in range(10, 15):
+        send(mirror, advance(run, step))
+        assert fake_hub.repos["alice/mirror"].commits <= 3
+    assert fake_hub.requests.count("commit") == 5
+    assert mirror._store.rest() > 30
+
+
+def test_importing_it_leaves_torch_out():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, kit.store.mirrors; assert 'torch' not in sys.modules"], check=True
+    )
