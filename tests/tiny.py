@@ -36,6 +36,8 @@ def tiny_model(folder, family="llama", **changes):
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 2048}
     if family != "gpt2":
         sizes |= {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+    if family == "smollm3":
+        sizes["no_rope_layers"] = [1, 0]
     if family == "mistral":
         sizes["sliding_window"] = None
     # Weights this large make attention sharp, so that a wrong mask or position shows.

@@ -20,7 +20,7 @@ from kit.engine.shapes import (
 from kit.envs.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
-FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
+FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 IMAGE_SIDES = {"small": 512, "standard": 1024}
 # Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}

@@ -1,4 +1,4 @@
-"""The forward pass of Llama, Mistral, Qwen2 and Qwen3 over a flat list of tokens, with attention left to the caller.
+"""The forward pass of Llama and its near relatives over a flat list of tokens, with attention left to the caller.
 
 It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
 """
@@ -75,6 +75,8 @@ class Decoder:
         sections = config.rope_parameters.get("mrope_section") or [len(frequencies)]
         self._axes = torch.arange(len(sections)).repeat_interleave(torch.tensor(sections)).to(self.device)
         layers = list(self.body.layers)
+        # SmolLM3 leaves every fourth layer unrotated, and marks it with a zero.
+        self._rotates: Sequence[int] = getattr(config, "no_rope_layers", None) or [1] * len(layers)
 
         def norms(module: Any, *names: str) -> Any:
             return tuple(getattr(module, name).weight.data.to(dtype) for name in names if hasattr(module, name))
@@ -104,7 +106,7 @@ class Decoder:
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
 
-    def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[Tensor, Rotation]:
+    def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[Tensor, list[Rotation]]:
         """The nodes' embeddings, a picture's patches among them, and their rotation."""
         tokens = [tree.tokens[node] for node in nodes]
         patches = {row: token for row, token in enumerate(tokens) if isinstance(token, Patch)}
@@ -144,14 +146,16 @@ class Decoder:
     def attention(self, segments: list[Segment], learning: bool = False) -> TreeAttention:
         return TreeAttention(segments, self.dtype, self.device, ragged=self.tuned, learning=learning)
 
-    def rotation(self, positions: Tensor) -> Rotation:
-        """A position has three axes."""
+    def rotation(self, positions: Tensor) -> list[Rotation]:
+        """One for each layer. A position has three axes."""
         angles = positions.float()[:, None, self._axes] * self._frequencies
         cos, sin = angles.cos() * self._rotary_scale, angles.sin() * self._rotary_scale
-        return torch.cat([cos, cos], -1).to(self.dtype), torch.cat([-sin, sin], -1).to(self.dtype)
+        turned = torch.cat([cos, cos], -1).to(self.dtype), torch.cat([-sin, sin], -1).to(self.dtype)
+        still = turned if all(self._rotates) else (torch.ones_like(turned[0]), torch.zeros_like(turned[1]))
+        return [turned if rotates else still for rotates in self._rotates]
 
-    def rotate(self, index: int, qkv: Tensor, rotation: Rotation, store: Tensor, slots: Tensor) -> Tensor:
-        return self.ops.rotate(qkv, rotation, self.head_norms[index], self.eps, store, slots)
+    def rotate(self, index: int, qkv: Tensor, rotation: list[Rotation], store: Tensor, slots: Tensor) -> Tensor:
+        return self.ops.rotate(qkv, rotation[index], self.head_norms[index], self.eps, store, slots)
 
 
 def _rotary_frequencies(config: Any, head_dim: int) -> tuple[Tensor, float]:

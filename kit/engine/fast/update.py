@@ -67,7 +67,9 @@ class _Pass:
         self._note(decoder.out, index, kept.attended, kept.middles[1], to_middle, gradient)
         queries = decoder.rotate(index, kept.qkv, self.rotation, self.store, self.slots)
         to_queries, to_store = self.attention.back(to_attended, queries, self.store, kept.attended, kept.notes)
-        to_qkv = ops.rotate_back(to_queries, to_store, kept.qkv, self.rotation, decoder.head_norms[index], decoder.eps)
+        to_qkv = ops.rotate_back(
+            to_queries, to_store, kept.qkv, self.rotation[index], decoder.head_norms[index], decoder.eps
+        )
         to_normed, to_middle = decoder.qkv.back(index, to_qkv, ops)
         to_x, normed = ops.norm_back(to_normed, kept.x, decoder.norms[index][0], decoder.eps, gradient)
         self._note(decoder.qkv, index, normed, kept.middles[0], to_middle, to_qkv)

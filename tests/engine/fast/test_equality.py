@@ -13,7 +13,7 @@ from kit.engine.sampling.reference import ReferenceSampler
 from kit.envs.rollouts import roll_out
 from tests.tiny import echo_task, tiny_model, tiny_policy
 
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3"]
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "smollm3"]
 GRAMMARS = [None, "[a-f]{2}-x=[0-9]", ["yes", "no", "not now"]]
 
 
