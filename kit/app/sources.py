@@ -1,38 +1,22 @@
 """Finding a task by name, and building it again from what a run folder says of it."""
 
-import functools
 import importlib
 import importlib.util
 import inspect
-import json
-import re
+import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 from kit.core.errors import KitError
 from kit.core.options import check_names
+from kit.envs import Task, connect
+from kit.envs import repeatable as repeatable
+from kit.envs.builders import storable
 from kit.envs.remote.address import Address
-from kit.envs.task import Task
-
-P = ParamSpec("P")
-
-
-def repeatable(builder: Callable[P, Task]) -> Callable[P, Task]:
-    """Note a built-in builder's arguments on its task. Unless they are JSON values or paths, its rows are stored."""
-
-    @functools.wraps(builder)
-    def build(*args: P.args, **kwargs: P.kwargs) -> Task:
-        task = builder(*args, **kwargs)
-        arguments = inspect.signature(builder).bind(*args, **kwargs).arguments
-        # A builder that settles its arguments and calls itself has noted the settled ones.
-        with suppress(TypeError):
-            task.source = task.source or {"task": builder.__name__.replace("_", "-"), "arguments": _storable(arguments)}
-        return task
-
-    return build
+from kit.envs.remote.task import remote_task
 
 
 def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str | None = None) -> Task:
@@ -40,8 +24,6 @@ def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str |
 
     With `env_url` it is played on that server, and the task `remote` is whatever that server offers.
     """
-    from kit.envs.remote.task import connect
-
     arguments = dict(arguments or {})
     if name == "remote":
         if not env_url:
@@ -64,8 +46,16 @@ def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str |
     if source:
         # With arguments that are not JSON it has no name to be built again by, and its rows are stored.
         with suppress(TypeError):
-            task.source = {"task": source, "arguments": _storable(arguments)}
+            task.source = {"task": source, "arguments": storable(arguments)}
     return connect(env_url, task) if env_url else task
+
+
+def reconnect(url: str, task: dict[str, Any] | None = None, small: bool = False, **options: Any) -> Task:
+    """From what a run folder keeps. That has no credentials, so they are taken from ENV_URL if it is this server."""
+    with suppress(KitError):
+        if Address.of(given := os.environ.get("ENV_URL", "")).url == url:
+            url = given
+    return remote_task(url, find_task(task["task"], task["arguments"]) if task else None, options, small)
 
 
 def _builder(name: str) -> tuple[Any, str | None]:
@@ -84,22 +74,6 @@ def _builder(name: str) -> tuple[Any, str | None]:
     if not (isinstance(found, Task) or callable(found)):
         raise KitError(f'{file} has no task "{attribute}". Define it as a kit.Task, or a function that returns one.')
     return found, f"{path}:{attribute}"
-
-
-def _storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON values, with whole paths, and addresses without their credentials."""
-
-    def bare(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(bare, value))
-        return ",".join(Address.of(own).url for own in value.split(",")) if isinstance(value, str) and value else value
-
-    plain = json.loads(json.dumps(dict(arguments), default=lambda path: str(Path(path).resolve())))
-    return {name: bare(value) if name.endswith("_url") or _is_url(value) else value for name, value in plain.items()}
-
-
-def _is_url(value: Any) -> bool:
-    return isinstance(value, str) and re.fullmatch(r"https?://\S+", value) is not None
 
 
 def _call(builder: Callable[..., Task], name: str, arguments: dict[str, Any]) -> Task:

@@ -1,1 +1,7 @@
 """What every layer shares: errors, plain types, pictures, the hardware and the action parser."""
+
+from kit.core.actions import parse_action
+from kit.core.episodes import Step
+from kit.core.errors import EnvUnavailable, KitError
+
+__all__ = ["EnvUnavailable", "KitError", "Step", "parse_action"]

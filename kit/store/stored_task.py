@@ -45,7 +45,7 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
 
 def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
     if entry.get("source", {}).get("task") == "remote":
-        from kit.envs.remote.task import reconnect
+        from kit.app.sources import reconnect
 
         return reconnect(**entry["source"]["arguments"])
     if "source" in entry:

@@ -2,11 +2,9 @@
 
 import functools
 import json
-import os
 from contextlib import suppress
 from typing import Any
 
-from kit.app.sources import find_task
 from kit.core.errors import EnvUnavailable, KitError
 from kit.envs.remote.address import Address
 from kit.envs.remote.base import TRANSPORT, Options, RemoteTask
@@ -37,18 +35,10 @@ def connect(url: str, task: Task | None = None, **options: Any) -> Task:
     stateful: True vouches that /reset and /step keep an episode, where the kit sees no sign of it.
     Also `grammar`, `max_turns`, `max_new_tokens`, `test`, `dev`, `baselines`, `settings` and so on, as for a Task.
     """
-    return _connect(url, task, options, small=False)
+    return remote_task(url, task, options, small=False)
 
 
-def reconnect(url: str, task: dict[str, Any] | None = None, small: bool = False, **options: Any) -> Task:
-    """From what a run folder keeps. That has no credentials, so they are taken from ENV_URL if it is this server."""
-    with suppress(KitError):
-        if Address.of(given := os.environ.get("ENV_URL", "")).url == url:
-            url = given
-    return _connect(url, find_task(task["task"], task["arguments"]) if task else None, options, small)
-
-
-def _connect(url: str, task: Task | None, given: dict[str, Any], small: bool) -> Task:
+def remote_task(url: str, task: Task | None, given: dict[str, Any], small: bool) -> Task:
     if task is not None and not isinstance(task, Task):
         raise KitError(f"The task is a {type(task).__name__}. Build one with kit.Task(...) or kit.tasks, or give none.")
     if isinstance(task, RemoteTask):
@@ -59,7 +49,7 @@ def _connect(url: str, task: Task | None, given: dict[str, Any], small: bool) ->
     except EnvUnavailable as outage:
         raise KitError(f"The server cannot be used: {outage}. Mend that, and connect again.") from None
     if has_small:
-        remote.small = functools.cache(lambda: _connect(url, task and task.small and task.small(), given, small=True))
+        remote.small = functools.cache(lambda: remote_task(url, task and task.small and task.small(), given, True))
     # A task or an option that only this process knows cannot be built again from a run folder.
     with suppress(TypeError):
         if task is None or task.source:
