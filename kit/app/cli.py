@@ -2,26 +2,14 @@
 
 import argparse
 import contextlib
-import importlib
 import json
 import os
 import sys
 from collections.abc import Callable
 
-from kit import tasks
-from kit.app.commands import Result
+from kit.app.commands import Result, desktop, logs, looking, notebooks, runs, serve, training
 from kit.core.errors import KitError
 from kit.core.version import __version__
-
-COMMAND_MODULES = (
-    "kit.app.commands.training",
-    "kit.app.commands.logs",
-    "kit.app.commands.runs",
-    "kit.app.commands.looking",
-    "kit.app.commands.serve",
-    *tasks.COMMAND_MODULES,
-    "kit.app.commands.notebooks",
-)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -62,6 +50,6 @@ def _parser() -> argparse.ArgumentParser:
         own.set_defaults(command=run, stdout=sys.stdout)
         return own
 
-    for module in COMMAND_MODULES:
-        importlib.import_module(module).add_commands(command)
+    for module in (training, logs, runs, looking, serve, desktop, notebooks):
+        module.add_commands(command)
     return parser

@@ -1,8 +1,8 @@
 """Be the model yourself: in a widget in a notebook, and line by line at a terminal."""
 
-import json
 import random
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from kit.core.actions import content_text
@@ -11,20 +11,20 @@ from kit.core.errors import KitError, in_notebook
 from kit.core.images import image_key, images_in, open_image
 from kit.envs.rollouts import Game, open_game
 from kit.envs.task import GrammarSpec, Task
+from kit.report.text import format_hint
 
 
 def play(task: Task, seed: int | None = None) -> None:
     """Play an episode as the model would: see what it sees, and earn what it earns. `seed` picks the row."""
     if not isinstance(task, Task):
         raise KitError(f"play takes a task, such as kit.tasks.ad_review(), not {task!r:.60}.")
+    next_row = partial(draw_row, task, random.Random(seed))
     if in_notebook():
         from kit.app.notebook.player import Player
-        from kit.app.notebook.widgets import show
 
-        player = Player(task, seed)
-        show(player.screen.html.value, "Playing needs a running notebook.", player.widget)
+        Player(task, next_row).show()
         return
-    with open_game(task, draw_row(task, random.Random(seed))) as game, tempfile.TemporaryDirectory() as pictures:
+    with open_game(task, next_row()) as game, tempfile.TemporaryDirectory() as pictures:
         try:
             _converse(task, game, Path(pictures))
         except EOFError:
@@ -34,12 +34,6 @@ def play(task: Task, seed: int | None = None) -> None:
 def draw_row(task: Task, rng: random.Random) -> Row:
     """A dev row: whole like a test row, and no secret."""
     return rng.choice(task.dev or task.train)
-
-
-def format_hint(grammar: GrammarSpec) -> str:
-    if isinstance(grammar, list):
-        return "\n  ".join(["The replies are:", *grammar])
-    return f"Replies follow: {grammar if isinstance(grammar, str) else json.dumps(grammar)}"
 
 
 def _converse(task: Task, game: Game, pictures: Path) -> None:

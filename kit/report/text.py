@@ -1,10 +1,12 @@
 """A run in words."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import as_messages
+from kit.envs.task import GrammarSpec
 
 
 def title(info: dict[str, Any]) -> str:
@@ -62,3 +64,9 @@ def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], coun
 def shown(observation: Any) -> str:
     """An observation's latest message."""
     return content_text(as_messages(observation)[-1]["content"])
+
+
+def format_hint(grammar: GrammarSpec) -> str:
+    if isinstance(grammar, list):
+        return "\n  ".join(["The replies are:", *grammar])
+    return f"Replies follow: {grammar if isinstance(grammar, str) else json.dumps(grammar)}"

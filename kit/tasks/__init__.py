@@ -18,8 +18,6 @@ _PACKAGES = {
     "math_python": "maths",
     "memory": "reading",
 }
-# Those that add to the command line.
-COMMAND_MODULES = ("kit.tasks.screen.server",)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,17 @@
 """The widget in which a person plays an episode."""
 
-import random
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 import ipywidgets
 
-from kit.app.notebook.widgets import Screen, row, sendable, visible
-from kit.app.play import draw_row, format_hint
-from kit.core.episodes import Turn, expert_reply
+from kit.app.notebook.widgets import Screen, row, sendable, show, visible
+from kit.core.episodes import Row, Turn, expert_reply
 from kit.envs.rollouts import Game, open_game
 from kit.envs.task import Task
 from kit.report.markup import div, folded, tag, verbatim
+from kit.report.text import format_hint
 from kit.report.transcript import heading, turns
 
 MOST_BUTTONS = 12
@@ -20,8 +20,8 @@ MOST_BUTTONS = 12
 class Player:
     """No environment is open before the first click, so Run all never takes a server's only session from training."""
 
-    def __init__(self, task: Task, seed: int | None) -> None:
-        self._task, self._rng, self._open = task, random.Random(seed), ExitStack()
+    def __init__(self, task: Task, next_row: Callable[[], Row]) -> None:
+        self._task, self._next_row, self._open = task, next_row, ExitStack()
         self._game: Game | None = None
         self.screen = Screen()
         self.start = self.screen.button("New episode", self._start, button_style="primary")
@@ -34,9 +34,12 @@ class Player:
         self.widget = ipywidgets.VBox([row(self.start), self.screen.html, self._answering])
         self._leave()
 
+    def show(self) -> None:
+        show(self.screen.html.value, "Playing needs a running notebook.", self.widget)
+
     def _start(self) -> None:
         self._leave()
-        self._game = self._open.enter_context(open_game(self._task, draw_row(self._task, self._rng)))
+        self._game = self._open.enter_context(open_game(self._task, self._next_row()))
         self._draw(self._game)
 
     def _leave(self) -> None:

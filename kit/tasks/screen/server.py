@@ -1,13 +1,12 @@
 """The embedded desktop behind Windows Agent Arena's routes. It reads the Python that it is sent, and runs none."""
 
-import argparse
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from kit import KitError
-from kit.app.commands import AddCommand, Result
+from kit.tasks.screen.calls import read_script
+from kit.tasks.screen.embedded import Embedded
 
 LONGEST_REQUEST = 1 << 20
 
@@ -16,9 +15,6 @@ class DesktopServer(ThreadingHTTPServer):
     """One desktop, so one episode at a time."""
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
-        # Every command loads this module, and most need no drawing.
-        from kit.tasks.screen.embedded import Embedded
-
         super().__init__((host, port), _Handler)
         self.url = f"http://{host}:{self.server_port}"
         self._desktop, self._lock = Embedded(), threading.Lock()
@@ -32,8 +28,6 @@ class DesktopServer(ThreadingHTTPServer):
         return (404, {"status": "error", "message": f"no route {route:.80}"}) if found is None else (200, found)
 
     def _answer(self, route: str, body: Any) -> bytes | dict[str, Any] | None:
-        from kit.tasks.screen.calls import read_script
-
         match route:
             case "GET /probe":
                 return {"status": "Probe successful"}
@@ -89,20 +83,3 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(content)
-
-
-def add_commands(command: AddCommand) -> None:
-    parser = command(_serve_desktop, "Serve the embedded desktop over Windows Agent Arena's routes.")
-    parser.add_argument("--host", default="127.0.0.1", help="by default, this machine alone can connect")
-    parser.add_argument("--port", type=int, default=0, help="by default, a free one")
-
-
-def _serve_desktop(args: argparse.Namespace) -> Result:
-    try:
-        server = DesktopServer(args.host, args.port)
-    except (OSError, OverflowError) as error:
-        raise KitError(f"Cannot listen on {args.host}:{args.port} ({error}). Choose another --port.") from None
-    with server:
-        print(server.url, file=args.stdout, flush=True)
-        server.serve_forever()
-    return Result(None, "")

@@ -26,7 +26,7 @@ VIEW = "application/vnd.jupyter.widget-view+json"
 def outputs(monkeypatch):
     """As in a notebook. The list holds each output and each update of one."""
     sent = []
-    for module in (widgets, progress, sys.modules["kit.play"]):
+    for module in (widgets, progress, sys.modules["kit.app.play"]):
         monkeypatch.setattr(module, "in_notebook", lambda: True)
     for method in ("display", "update"):
         monkeypatch.setattr(IPython.display.DisplayHandle, method, lambda self, forms, raw: sent.append(forms))
@@ -168,7 +168,7 @@ def test_a_person_plays_and_no_environment_is_left_open(outputs):
     task = doors_task(env=Counted, grammar=lambda env: ["red", "blue"] if env.left == 1 else "red|blue")
     kit.play(task)
     assert (VIEW in outputs[0], Counted.open) == (True, 0)
-    player = Player(task, seed=0)
+    player = Player(task, lambda: task.dev[0])
     player.start.click()
     player.start.click()
     assert ("Replies follow: red|blue" in text_of(player), Counted.open) == (True, 1)
