@@ -5,51 +5,82 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import kit
 from kit.app.cli import main
-from kit.store.folder import FORMAT
+from kit.store import checkpoints
 from kit.training import config_file
-from tests.stored.task import OPTIONS, letters
+from tests.stored.task import CALLS
+from tests.tiny import adapter_of
 
 HERE = Path(__file__).resolve().parent
 MODEL = str(HERE / "model")
+# Each holds a finished run, and the same run stopped after its second step.
+PAIRS = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.glob("format-*/*/finished"))
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tmp_path):
-    """A stopped run, a finished one and its log. Only the model's path was taken out of them."""
-    folder = shutil.copytree(HERE / f"format-{request.param}", tmp_path / "stored")
+def unpacked(name, tmp_path):
+    """Only the model's path and the plot were taken out of what the release wrote."""
+    folder = shutil.copytree(HERE / name, tmp_path / Path(name).name)
     for path in (*folder.rglob("*.json"), *folder.rglob("*.yaml")):
         path.write_text(path.read_text(encoding="utf-8").replace("TINY_MODEL", MODEL), encoding="utf-8")
     return folder
 
 
+@pytest.fixture(params=PAIRS)
+def stored(request, tmp_path):
+    return unpacked(request.param, tmp_path)
+
+
+def resume(stored):
+    build, options = CALLS[stored.name]
+    return kit.train(build(), MODEL, output_dir=stored / "stopped", **options)
+
+
+def assert_same_weights(one, other):
+    # Another CPU rounds otherwise. A step moves a weight by 1e-4.
+    torch.testing.assert_close(adapter_of(one), adapter_of(other), rtol=0, atol=2e-6)
+
+
 def test_a_finished_run_is_read_reported_scored_again_and_merged(stored):
     run = kit.Run.open(stored / "finished")
+    held_out = run.summary()["held_out"]
     assert [row["step"] for row in run.metrics] == [1, 2, 3, 4]
-    assert [len(run.episodes(name)) for name in ("train", "base", "trained")] == [32, 4, 4]
-    assert run.task.test == letters().test
-    assert run.task.test[0]["prompt"] in run.report().read_text(encoding="utf-8")
-    assert run.evaluate()["held_out"]["trained"] == run.summary()["held_out"]["trained"]
+    assert {episode["step"] for episode in run.episodes()} == {1, 2, 3, 4}
+    assert [episode["row"] for episode in run.episodes("trained")] == run.task.test
+    assert len(run.episodes("base")) == held_out["n"]
+    assert run.task.name in run.report().read_text(encoding="utf-8")
+    assert run.evaluate()["held_out"]["trained"] == held_out["trained"]
     assert json.loads((run.merge() / "merge.json").read_text())["logprob_drift"] < 0.05
 
 
-def test_a_stopped_run_resumes_from_its_checkpoint(stored):
-    before, finished = (kit.Run.open(stored / name).metrics for name in ("stopped", "finished"))
-    run = kit.train(letters(), MODEL, output_dir=stored / "stopped", **OPTIONS)
+def test_a_stopped_run_resumes_to_the_weights_of_the_unbroken_one(stored):
+    before, finished = kit.Run.open(stored / "stopped").metrics, kit.Run.open(stored / "finished")
+    run = resume(stored)
     assert len(before) == 2
     assert run.metrics[:2] == before
-    assert [row["step"] for row in run.metrics] == [row["step"] for row in finished]
+    assert [row["reward"] for row in run.metrics] == [row["reward"] for row in finished.metrics]
+    assert_same_weights(run, finished)
 
 
-def test_a_runs_config_repeats_it(stored):
-    config, again = stored / "finished/config.yaml", stored / "again"
+def test_the_weights_would_show_a_lost_optimiser_state(tmp_path):
+    stored = unpacked("format-1/built-in-reward", tmp_path)
+    state = torch.load(stored / "stopped/checkpoints/step-000002/state.pt")
+    state["optimiser"]["optimizer"]["state"].clear()
+    checkpoints.save(stored / "stopped", 2, state)
+    run = resume(stored)
+    with pytest.raises(AssertionError, match="not close"):
+        assert_same_weights(run, kit.Run.open(stored / "finished"))
+
+
+def test_a_runs_config_repeats_it(tmp_path):
+    config, again = unpacked("format-1/own-reward", tmp_path) / "finished/config.yaml", tmp_path / "again"
     assert main(["train", f"{HERE / 'task.py'}:letters", "--config", str(config), "--output-dir", str(again)]) == 0
-    assert config_file.read(again / "config.yaml").items() >= OPTIONS.items()
+    assert config_file.read(again / "config.yaml").items() >= CALLS["own-reward"][1].items()
 
 
-def test_a_log_is_trained_from(stored):
-    result = kit.train_from_logs(stored / "log.jsonl", MODEL, output_dir=stored / "out", num_epochs=1)
+def test_a_log_is_trained_from(tmp_path):
+    result = kit.train_from_logs(HERE / "format-1/log.jsonl", MODEL, output_dir=tmp_path / "out", num_epochs=1)
     assert result["trajectories"] > 0
     assert result["logprob_change"]["better"] > result["logprob_change"]["worse"]
