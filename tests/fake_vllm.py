@@ -141,7 +141,7 @@ def fake_vllm_fixture(monkeypatch):
     """Makes TRL believe that vLLM is installed, and gives a function that starts a server."""
     from trl.generation import vllm_client, vllm_generation
 
-    from kit.engine.sampling import vllm_engines
+    from kit.engine.vllm import engines
 
     wire, servers = queue.Queue(), []
 
@@ -163,7 +163,7 @@ def fake_vllm_fixture(monkeypatch):
     monkeypatch.setattr(vllm_generation, "ensure_master_addr_port", lambda: None)
     monkeypatch.setitem(sys.modules, "vllm", ModuleType("vllm"))
     sys.modules["vllm"].SamplingParams = SimpleNamespace
-    monkeypatch.setattr(vllm_engines, "check_machine", lambda plan: None)
+    monkeypatch.setattr(engines, "check_machine", lambda plan: None)
 
     def serve(model, **options):
         servers.append(FakeServer(FakeLLM(model, **options), wire))

@@ -22,13 +22,11 @@ def adapter_config(adapter: str) -> dict[str, Any]:
     path = _file(adapter, "adapter_config.json")
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
-        odd = [name for name in _UNSUPPORTED if config.get(name)] + [config["peft_type"]] * (
-            config["peft_type"] != "LORA"
-        )
-    except (ValueError, KeyError, AttributeError):
+        kind = config["peft_type"]
+    except (ValueError, KeyError, TypeError):
         raise KitError(f"The adapter_config.json of {adapter} is damaged. Restore it from a copy.") from None
-    if odd:
-        raise KitError(f"The adapter {adapter} uses {odd[0]}, and the kit trains plain LoRA. {_MERGE}")
+    if odd := next(filter(config.get, _UNSUPPORTED), None) if kind == "LORA" else kind:
+        raise KitError(f"The adapter {adapter} uses {odd}, and the kit trains plain LoRA. {_MERGE}")
     return config
 
 

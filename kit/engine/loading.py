@@ -7,7 +7,6 @@ from kit.engine.planning import Plan
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy
-    from kit.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Recipe:
     vllm: dict[str, Any] | None
 
     @classmethod
-    def of(cls, settings: "Settings", args: Any, revision: str | None = None) -> "Recipe":
+    def of(cls, settings: Any, args: Any, revision: str | None = None) -> "Recipe":
         vllm = {name.removeprefix("vllm_"): value for name, value in vars(args).items() if name.startswith("vllm_")}
         return cls(settings.plan, revision, settings.seed, args.chat_template_kwargs, vllm if args.use_vllm else None)
 
@@ -29,8 +28,7 @@ class Recipe:
 
         import_stack(self.plan)
         from kit.engine.policy import Policy
-        from kit.engine.sampling.vllm import attach_vllm
-        from kit.engine.sampling.vllm_engines import loader_options
+        from kit.engine.vllm.engines import attach_vllm, loader_options
 
         loading = loader_options(self.plan, self.vllm) if self.vllm else None
         policy = Policy(self.plan, self.revision, self.seed, self.template_options, loading)

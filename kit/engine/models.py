@@ -122,7 +122,7 @@ def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, opti
 
     # Asked for more than the model's own length, Unsloth rescales its rotary embedding, and so trains another model.
     config = AutoConfig.from_pretrained(plan.model, revision=revision).get_text_config()
-    longest = min(max(4096, 2 * plan.max_tokens), getattr(config, "max_position_embeddings", math.inf))
+    longest = min(plan.ample_tokens, getattr(config, "max_position_embeddings", math.inf))
     # The fast path checkpoints its own layers.
     checkpointing = plan.gradient_checkpointing and not plan.fast_path
     model, _ = loader.from_pretrained(

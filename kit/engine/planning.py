@@ -66,6 +66,11 @@ class Plan:
     def accumulation(self) -> int:
         return self.group_size * self.prompts_per_step // self.batch_size
 
+    @property
+    def ample_tokens(self) -> int:
+        """A context length to ask of another library, as `max_tokens` is an estimate."""
+        return max(4096, 2 * self.max_tokens)
+
     def __str__(self) -> str:
         return "\n".join([f"{self.model}: about {self.estimated_gib:.1f} GiB", *(f"  {r}" for r in self.reasons)])
 
@@ -101,7 +106,7 @@ def plan(
     chosen = next((option for option in options if _fits(option, hardware)), None)
     if chosen is None:
         fitting = _largest_default(hardware, task, {})
-        remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and replies."
+        remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions."
         if overrides:
             remedy += f" Or leave {', '.join(overrides)} to the plan."
         raise KitError(f"{model} needs at least {options[-1].estimated_gib:.1f} GiB, too much for {hardware}. {remedy}")
@@ -137,10 +142,10 @@ def _fits(option: Plan, hardware: Hardware) -> bool:
 
 def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> list[Plan]:
     """Every way to run, from the fastest and most exact to the smallest."""
-    prompt, reply = 512, 256
+    prompt, written = 512, 256
     if task is not None:
         task = task_for(task, shape)
-        prompt, reply = task.prompt_tokens, task.episode_tokens
+        prompt, written = task.prompt_tokens, task.episode_tokens
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
@@ -157,12 +162,12 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     prompts = math.ceil(prompts / unit) * unit
     fast = overrides.get("fast_path", True) and shape.family in FAST_FAMILIES
     turns = task.max_turns if task else 1
-    # Equal replies are computed once, and a list allows only so many.
+    # Equal completions are computed once, and a list allows only so many.
     variety = len(task.grammar) if task and isinstance(task.grammar, list) else group
 
     def tokens(episodes: int) -> int:
         groups = math.ceil(episodes / group)
-        return groups * prompt + min(episodes, groups * variety) * reply if fast else episodes * (prompt + reply)
+        return groups * prompt + min(episodes, groups * variety) * written if fast else episodes * (prompt + written)
 
     sizes = [size for size in range(group * prompts, 0, -1) if group * prompts % size == 0]
     sizes = [size for size in sizes if size % group == 0 or group % size == 0]
@@ -200,7 +205,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
                 gradient_checkpointing=checkpointing,
                 fast_path=fast,
                 unsloth=hardware.is_gpu,
-                max_tokens=prompt + reply,
+                max_tokens=prompt + written,
                 preset=preset,
                 image_side=image_side,
             )
@@ -267,7 +272,7 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
     if chosen.gradient_checkpointing:
         reasons["gradient_checkpointing"] = ("gradient checkpointing", "one episode's activations would not fit")
     if not chosen.keep_cache:
-        reasons["keep_cache"] = ("the sampler's cache is freed for each update", "the update needs the room")
+        reasons["keep_cache"] = ("the KV cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:
         reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
     return tuple(f"{what}: {AS_ASKED if name in overrides else why}" for name, (what, why) in reasons.items())

@@ -14,12 +14,12 @@ from kit.core.hardware import release_memory
 from kit.engine.adapters import adapter_weights
 from kit.engine.agreement import disagreement
 from kit.engine.fast.decoder import Decoder, Unsupported
+from kit.engine.fast.sampler import FastSampler
 from kit.engine.learners import FastLearner, ReferenceLearner
 from kit.engine.models import load_model
 from kit.engine.planning import Plan
 from kit.engine.sampling.chat import Chat
-from kit.engine.sampling.drafts import Decoding, Draft
-from kit.engine.sampling.fast import FastSampler
+from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.grammars import Grammars
 from kit.engine.sampling.reference import ReferenceSampler
 from kit.engine.vision import Vision
@@ -58,21 +58,23 @@ class Policy:
             return replace(decoding, grammar_of=lambda env: self.grammars(checked_grammar(grammar(env))))
         return replace(decoding, grammar=self.grammars(grammar))
 
-    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Decoding | list[Decoding]) -> list[Draft]:
-        """A reply to each context. Out of memory, it tries again with a smaller cache, and the same random draws."""
+    def sample(
+        self, contexts: list[list[int]], seeds: list[str], decoding: Decoding | list[Decoding]
+    ) -> list[Completion]:
+        """One for each context. Out of memory, it tries again with a smaller KV cache, and the same random draws."""
         decodings = decoding if isinstance(decoding, list) else [decoding] * len(contexts)
         while True:
-            drafts = list(map(Draft, contexts, decodings, seeds))
+            completions = list(map(Completion, contexts, decodings, seeds))
             try:
-                self.sampler.complete(drafts)
-                return drafts
+                self.sampler.complete(completions)
+                return completions
             except torch.OutOfMemoryError:
                 pass
             if self.sampler.cache_tokens <= max(map(len, contexts)):
-                raise KitError(f"One reply alone runs out of memory. {self._memory_remedy()}")
+                raise KitError(f"One completion alone runs out of memory. {self._memory_remedy()}")
             self.sampler.cache_tokens //= 2
             self.free_memory()
-            say(f"Out of memory while sampling. Trying again with a cache of {self.sampler.cache_tokens} tokens.")
+            say(f"Out of memory while sampling. Trying again with a KV cache of {self.sampler.cache_tokens} tokens.")
 
     def shrink_update(self) -> None:
         """After running out of memory in the update: make it smaller, with the same result."""
@@ -89,6 +91,10 @@ class Policy:
 
     def weights(self) -> dict[str, torch.Tensor]:
         return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}
+
+    def fingerprint(self) -> list[int]:
+        """Tells whether a copy of the adapter is stale. It sums each tensor's bits, so the least change shows."""
+        return torch.stack([weight.detach().view(torch.int32).sum() for weight in self.trainable.values()]).tolist()
 
     @torch.no_grad()
     def set_weights(self, weights: Weights) -> None:

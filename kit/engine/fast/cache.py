@@ -1,4 +1,4 @@
-"""The sampler's keys and values: one slot for each node of the prefix tree."""
+"""The KV cache: one slot for each node of the prefix tree."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -3,9 +3,7 @@
 It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
 """
 
-import importlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,11 +90,12 @@ class Decoder:
 
     @property
     def ops(self) -> Any:
-        return self._kernels if self.tuned else ops
+        if not self.tuned:
+            return ops
+        # Only a GPU's torch brings Triton.
+        from kit.engine.fast import kernels
 
-    @cached_property
-    def _kernels(self) -> Any:
-        return importlib.import_module("kit.engine.fast.kernels")
+        return kernels
 
     @torch.no_grad()
     def refresh(self) -> None:

@@ -10,10 +10,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kit.engine.fast import ops
+from kit.engine.fast import nf4, ops
 from kit.engine.fast.ops import HeadNorms, Rotation
 
-_COLUMNS, _QUANTISED_BLOCKS = 1024, 64
+_COLUMNS = 1024
+dequantise = nf4.dequantise
 
 
 def add_and_norm(x: Tensor, change: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -65,16 +66,6 @@ def swiglu_back(gradient: Tensor, gate_and_value: Tensor) -> tuple[Tensor, Tenso
     return to_both, _run_swiglu(gate_and_value, gradient, to_both)
 
 
-def dequantise(weight: Any, into: Tensor) -> None:
-    """NF4 as bitsandbytes stores it: two weights a byte, and a scale for each block that is itself quantised."""
-    state, scales = weight.quant_state, weight.quant_state.state2
-    blocks = state.absmax.numel()
-    _dequantise[(-(-blocks // _QUANTISED_BLOCKS),)](
-        *(weight.data, state.code, state.absmax, scales.code, scales.absmax, state.offset, into, blocks),
-        *(state.blocksize, scales.blocksize, _QUANTISED_BLOCKS),
-    )
-
-
 def has_fast_dot(x: Tensor) -> bool:
     """Triton no longer uses a T4's tensor cores, so there `tl.dot` is slower than doing without."""
     return x.dtype.itemsize == 2 and torch.cuda.get_device_capability(x.device)[0] >= 8
@@ -83,9 +74,7 @@ def has_fast_dot(x: Tensor) -> bool:
 def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
     if not has_fast_dot(x) or x.shape[1] % weights[0].quant_state.blocksize:
         return ops.four_bit_product(x, weights)
-    from kit.engine.fast.nf4 import product
-
-    return product(x, weights)
+    return nf4.product(x, weights)
 
 
 def padded(width: int) -> tuple[int, int]:
@@ -198,22 +187,3 @@ def _swiglu(both, stride, result, gradient, to_both, WIDTH: tl.constexpr, COLUMN
         back, target = _read(gradient + row * WIDTH, own, WIDTH) * share, to_both + 2 * row * WIDTH + own
         tl.store(target, back * value * (1 + gate * (1 - share)), own < WIDTH)
         tl.store(target + WIDTH, back * gate, own < WIDTH)
-
-
-@triton.jit
-def block_scales(blocks, scales, code, scale_scales, offset, SCALE_BLOCK: tl.constexpr):
-    scale = tl.load(code + tl.load(scales + blocks).to(tl.int32))
-    return scale * tl.load(scale_scales + blocks // SCALE_BLOCK) + tl.load(offset)
-
-
-@triton.jit
-def _dequantise(
-    packed, code, scales, scale_code, scale_scales, offset, out, blocks,
-    BLOCK: tl.constexpr, SCALE_BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
-):  # fmt: skip
-    block = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None]
-    real = block < blocks
-    scale = block_scales(tl.minimum(block, blocks - 1), scales, scale_code, scale_scales, offset, SCALE_BLOCK)
-    pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
-    weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
-    tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)

@@ -1,4 +1,4 @@
-"""A few rows times 4-bit weights, unpacked in registers on the way. For compute capability 8.0 and later."""
+"""Triton kernels for 4-bit weights: unpacking them, and multiplying a few rows by them as they are."""
 
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
@@ -11,15 +11,24 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kit.engine.fast.kernels import block_scales
-
 ROWS, COLUMNS, DEPTH, WARPS, STAGES = 32, 128, 128, 4, 3
 # A narrow matrix is cut along its depth as well, until there are about this many programs to fill the GPU.
 PROGRAMS = 512
+_QUANTISED_BLOCKS = 64
+
+
+def dequantise(weight: Any, into: Tensor) -> None:
+    """NF4 as bitsandbytes stores it: two weights a byte, and a scale for each block that is itself quantised."""
+    state, scales = weight.quant_state, weight.quant_state.state2
+    blocks = state.absmax.numel()
+    _dequantise[(-(-blocks // _QUANTISED_BLOCKS),)](
+        *(weight.data, state.code, state.absmax, scales.code, scales.absmax, state.offset, into, blocks),
+        *(state.blocksize, scales.blocksize, _QUANTISED_BLOCKS),
+    )
 
 
 def product(x: Tensor, weights: list[Any]) -> Tensor:
-    """x times each of the weights, side by side."""
+    """x times each of the weights, side by side. For compute capability 8.0 and later."""
     (rows, depth), widths = x.shape, [weight.quant_state.shape[0] for weight in weights]
     step = math.gcd(depth, DEPTH)
     parts = max(1, min(depth // step, PROGRAMS * COLUMNS // max(widths)))
@@ -70,10 +79,29 @@ def _product(
     for step in range(part, DEPTH // STEP, PARTS):
         pairs = tl.load(packed + starts // 2 + step * (STEP // 2) + tl.arange(0, STEP // 2)[None, :])
         blocks = starts // BLOCK + step * (STEP // BLOCK) + tl.arange(0, STEP // BLOCK)[None, :]
-        scale = block_scales(blocks, scales, scale_code, scale_scales, offset, SCALE_BLOCK).to(x.dtype.element_ty)
+        scale = _block_scales(blocks, scales, scale_code, scale_scales, offset, SCALE_BLOCK).to(x.dtype.element_ty)
         even, odd = tl.inline_asm_elementwise(LOOKUP, "=r,=r,=r,=r,r", [pairs], (scale.dtype, scale.dtype), True, 4)
         weights = tl.interleave(even, odd).reshape(COLUMNS, STEP // BLOCK, BLOCK) * scale[:, :, None]
         total = tl.dot(
             weights.reshape(COLUMNS, STEP), tl.load(inputs + step * STEP + tl.arange(0, STEP)[:, None]), total
         )
     tl.store(out + (part * rows + own_rows) * stride + columns, total, (columns < WIDTH) & (own_rows < rows))
+
+
+@triton.jit
+def _block_scales(blocks, scales, code, scale_scales, offset, SCALE_BLOCK: tl.constexpr):
+    scale = tl.load(code + tl.load(scales + blocks).to(tl.int32))
+    return scale * tl.load(scale_scales + blocks // SCALE_BLOCK) + tl.load(offset)
+
+
+@triton.jit
+def _dequantise(
+    packed, code, scales, scale_code, scale_scales, offset, out, blocks,
+    BLOCK: tl.constexpr, SCALE_BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
+):  # fmt: skip
+    block = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None]
+    real = block < blocks
+    scale = _block_scales(tl.minimum(block, blocks - 1), scales, scale_code, scale_scales, offset, SCALE_BLOCK)
+    pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
+    weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
+    tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._utils import _unflatten_dense_tensors
 
 # How long the main process waits for an answer. A worker may have nothing to do for as long as a run lasts.
 MAIN_PATIENCE, WORKER_PATIENCE = timedelta(minutes=30), timedelta(days=20)
@@ -58,21 +59,16 @@ class Link:
         flat = self._flat(weights)
         (self._nccl or self._gloo).broadcast(flat, 0).wait()
         if self.rank:
-            torch._foreach_copy_(weights, _like(weights, flat))
+            torch._foreach_copy_(weights, _unflatten_dense_tensors(flat.to(weights[0].device), weights))
 
     @torch.no_grad()
     def add_gradients_to_main(self, weights: list[torch.Tensor]) -> None:
         """The workers are left with none."""
         flat = self._flat(torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights)
         (self._nccl or self._gloo).reduce(flat, 0, dist.ReduceOp.SUM).wait()
-        for weight, total in zip(weights, _like(weights, flat), strict=True):
+        for weight, total in zip(weights, _unflatten_dense_tensors(flat.to(weights[0].device), weights), strict=True):
             weight.grad = None if self.rank else total
 
     def _flat(self, tensors: Iterable[torch.Tensor]) -> torch.Tensor:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         return flat if self._nccl else flat.cpu()
-
-
-def _like(weights: list[torch.Tensor], flat: torch.Tensor) -> list[torch.Tensor]:
-    parts = flat.to(weights[0].device).split([weight.numel() for weight in weights])
-    return [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]

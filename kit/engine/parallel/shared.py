@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 import torch
 
 from kit.core.episodes import Episode
-from kit.engine.fingerprint import fingerprint
 from kit.engine.learners import Scores
 from kit.engine.loading import Recipe
 from kit.engine.parallel.team import Team
 from kit.engine.parallel.worker import Order, gpu_of
 from kit.engine.policy import Policy
-from kit.engine.sampling.drafts import Draft
+from kit.engine.sampling.completions import Completion
 
 T = TypeVar("T")
 
@@ -29,42 +28,30 @@ def share(policy: Policy, recipe: Recipe, team: Team) -> None:
     served = recipe.vllm is not None and recipe.vllm["mode"] == "server"
     theirs = replace(recipe, vllm=None) if served else recipe
     gpus = team.order("load", [(theirs,)] * team.size, lambda _: gpu_of(policy))
+    team.adapter = None
     if len(set(gpus)) == team.size:
         team.all_together("use_nccl", team.link.use_nccl)
-    copies = _Copies(team, list(policy.trainable.values()))
-    policy.learner = SharedLearner(policy.learner, copies)
+    policy.learner = SharedLearner(policy.learner, policy, team)
     if not served:
-        policy.sampler = SharedSampler(policy.sampler, copies)
-
-
-class _Copies:
-    """The workers' copies of the adapter."""
-
-    def __init__(self, team: Team, weights: list[torch.Tensor]) -> None:
-        self.team, self.weights = team, weights
-        self._sent: list[int] | None = None
-
-    def update(self) -> None:
-        if (now := fingerprint(self.weights)) != self._sent:
-            self.team.all_together("weights", lambda: self.team.link.copy_from_main(self.weights))
-            self._sent = now
+        policy.sampler = SharedSampler(policy.sampler, policy, team)
 
 
 class _Shared:
     """Settings such as `pack_tokens` are read from, and written to, the main process's own part."""
 
-    own: Any
-    copies: _Copies
-    team: Team
-
-    def __init__(self, own: Any, copies: _Copies) -> None:
-        vars(self).update(own=own, copies=copies, team=copies.team)
+    def __init__(self, own: Any, policy: Policy, team: Team) -> None:
+        vars(self).update(own=own, policy=policy, team=team, weights=list(policy.trainable.values()))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.own, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.own, name, value)
+
+    def _send_weights(self) -> None:
+        if (now := self.policy.fingerprint()) != self.team.adapter:
+            self.team.all_together("weights", lambda: self.team.link.copy_from_main(self.weights))
+            self.team.adapter = now
 
     def _split(self, items: list[T]) -> list[list[T]]:
         # Neighbours share prefixes, so they stay together.
@@ -78,14 +65,14 @@ class SharedSampler(_Shared):
             return self.own.forget(free_memory)
         self.team.order("forget", [(free_memory,)] * self.team.size, self.own.forget)
 
-    def complete(self, drafts: list[Draft]) -> None:
-        self.copies.update()
-        mine, *others = self._split(drafts)
-        orders = [([Order.of(draft) for draft in part],) for part in others]
+    def complete(self, completions: list[Completion]) -> None:
+        self._send_weights()
+        mine, *others = self._split(completions)
+        orders = [([Order.of(completion) for completion in part],) for part in others]
         _, *answers = self.team.order("complete", [(mine,), *orders], self.own.complete)
-        for draft, answer in zip(chain(*others), chain(*answers), strict=True):
-            draft.tokens, draft.logprobs, draft.masks, draft.paused = answer
-            draft.done = True
+        for completion, answer in zip(chain(*others), chain(*answers), strict=True):
+            completion.tokens, completion.logprobs, completion.masks, completion.paused = answer
+            completion.done = True
 
 
 class SharedLearner(_Shared):
@@ -96,7 +83,7 @@ class SharedLearner(_Shared):
         # A run that has lost its workers still scores one probe as it stops.
         if len(busy) < 2 or self.team.broken:
             return self.own.score(episodes, wanted, temperature, entropy)
-        self.copies.update()
+        self._send_weights()
         parts, learning = self._split(busy), torch.is_grad_enabled()
         settings = (temperature, entropy), (self.own.pack_tokens, self.own.checkpointing), learning
         shares = [([_bare(episodes[row]) for row in rows], [wanted[row] for row in rows], *settings) for rows in parts]
@@ -110,7 +97,7 @@ class SharedLearner(_Shared):
         def backward(gradient: torch.Tensor) -> None:
             gradients = [(gradient[parts[0]],), *((gradient[rows].cpu(),) for rows in parts[1:])]
             self.team.order("backward", gradients, mine.backward)
-            self.team.all_together("gradients", lambda: self.team.link.add_gradients_to_main(self.copies.weights))
+            self.team.all_together("gradients", lambda: self.team.link.add_gradients_to_main(self.weights))
 
         if learning:
             table.requires_grad_().register_hook(backward)

@@ -72,10 +72,14 @@ def workers(size: int) -> Iterator["Team | None"]:
     if size == 1 or launched():
         yield launched()
         return
+    from accelerate.utils import patch_environment
+
     from kit.engine.parallel.link import Link, meet
     from kit.engine.parallel.team import Team
 
-    with ExitStack() as stack:
+    # Processes of one machine need open no port to the network.
+    loopback = {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME", "lo")} if sys.platform == "linux" else {}
+    with ExitStack() as stack, patch_environment(**loopback):
         folder = Path(tempfile.mkdtemp(prefix="grpo-kit-"))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         address = f"file://{folder}/store"
@@ -91,15 +95,14 @@ def workers(size: int) -> Iterator["Team | None"]:
                 if child.poll() is not None:
                     raise KitError(f"Worker {rank} could not start. Mend this, or leave gpus out: {last_words(rank)}")
                 time.sleep(0.05)
-        with _on_loopback():
-            link = Link(store, 0, size)
+        link = Link(store, 0, size)
         stack.callback(link.close)
         yield Team(link, last_words)
 
 
 def _spawn(address: str, rank: int, size: int, log: Path, stack: ExitStack) -> subprocess.Popen:
     place = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size)}
-    with log.open("wb") as output, _on_loopback():
+    with log.open("wb") as output:
         # In its own session the stop button does not reach it. It ends when its input does, however this one ends.
         child = subprocess.Popen(
             [*WORKER, address],
@@ -117,17 +120,3 @@ def _spawn(address: str, rank: int, size: int, log: Path, stack: ExitStack) -> s
 def _environment() -> dict[str, str]:
     # A notebook may have found the kit through a change to its path.
     return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-
-
-@contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Processes of one machine need open no port to the network."""
-    name = "GLOO_SOCKET_IFNAME"
-    ours = sys.platform == "linux" and name not in os.environ
-    if ours:
-        os.environ[name] = "lo"
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ[name]

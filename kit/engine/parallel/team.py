@@ -15,6 +15,8 @@ class Team:
         self.link, self.size, self._last_words = link, link.size, last_words
         # Set once an exchange was cut short, after which nobody knows whose turn it is.
         self.broken = False
+        # The fingerprint of the adapter that the workers hold.
+        self.adapter: list[int] | None = None
 
     def order(self, name: str, shares: Sequence[tuple], own: Callable[..., Any]) -> list[Any]:
         """Run a `Worker`'s method on each share but the first, and `own` on that. Errors are raised here."""

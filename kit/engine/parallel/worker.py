@@ -18,11 +18,11 @@ from kit.engine.parallel.starting import forget_launcher
 if TYPE_CHECKING:
     from kit.engine.loading import Recipe
     from kit.engine.policy import Policy
-    from kit.engine.sampling.drafts import Decoding, Draft
+    from kit.engine.sampling.completions import Completion, Decoding
 
 
 class Order(NamedTuple):
-    """A draft to write, in a form that can be sent."""
+    """A completion to write, in a form that can be sent."""
 
     context: list[int]
     seed: str
@@ -30,9 +30,10 @@ class Order(NamedTuple):
     grammar: Any
 
     @classmethod
-    def of(cls, draft: "Draft") -> "Order":
-        plain, grammar = replace(draft.decoding, grammar=None, grammar_of=None, decode=str), draft.decoding.grammar
-        return cls(draft.context, draft.seed, plain, grammar and grammar.spec)
+    def of(cls, completion: "Completion") -> "Order":
+        grammar = completion.decoding.grammar
+        plain = replace(completion.decoding, grammar=None, grammar_of=None, decode=str)
+        return cls(completion.context, completion.seed, plain, grammar and grammar.spec)
 
 
 class Worker:
@@ -67,8 +68,8 @@ class Worker:
         chat, grammars = self.policy.chat, self.policy.grammars
         contexts, seeds = [order.context for order in orders], [order.seed for order in orders]
         decodings = [replace(o.decoding, grammar=grammars(o.grammar), decode=chat.decode) for o in orders]
-        drafts = self.policy.sample(contexts, seeds, decodings) if orders else []
-        return [(draft.tokens, draft.logprobs, draft.masks, draft.paused) for draft in drafts]
+        completions = self.policy.sample(contexts, seeds, decodings) if orders else []
+        return [(c.tokens, c.logprobs, c.masks, c.paused) for c in completions]
 
     def score(
         self, episodes: list[Episode], wanted: list[list[bool]], options: tuple, sizes: tuple[int, bool], learning: bool

@@ -1,1 +1,1 @@
-"""From rows to episodes: chat ids, grammars, two samplers that give the same replies, and rollouts."""
+"""From rows to episodes: chat ids, grammars, two samplers that give the same completions, and rollouts."""

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from kit.core.episodes import Mask
 from kit.core.errors import KitError
-from kit.engine.sampling.drafts import Decoding, Draft
+from kit.engine.sampling.completions import Completion, Decoding
 
 # Finite, because minus infinity makes the entropy's gradient NaN.
 FORBIDDEN = -1e9
@@ -32,26 +32,26 @@ def constrain(logits: torch.Tensor, masks: Sequence[Mask | None]) -> torch.Tenso
     return logits.masked_fill(allowed.flatten(1)[:, : logits.shape[1]] == 0, FORBIDDEN)
 
 
-def extend(drafts: list[Draft], logits: torch.Tensor, rows: list[int]) -> None:
-    """Give each draft its next token. Drafts that are alike so far share a row of the logits."""
-    decoding = drafts[0].decoding
-    speakers = dict(zip(rows, drafts, strict=True))
+def extend(completions: list[Completion], logits: torch.Tensor, rows: list[int]) -> None:
+    """Give each completion its next token. Completions that are alike so far share a row of the logits."""
+    decoding = completions[0].decoding
+    speakers = dict(zip(rows, completions, strict=True))
     masks = [speakers[row].allowed() for row in range(len(logits))]
     logprobs = constrain(tempered(logits, decoding.temperature), masks).log_softmax(-1)
     index = to_device(rows, logits.device)
     if decoding.temperature == 0:
         tokens = logprobs.argmax(-1)[index]
     else:
-        draws = to_device([(draft.rng.random(), draft.rng.random()) for draft in drafts], logits.device)
+        draws = to_device([(c.rng.random(), c.rng.random()) for c in completions], logits.device)
         tokens = _draw(_truncate(logprobs.exp(), decoding), index, draws)
     picked = torch.stack([tokens.double(), logprobs[index, tokens].double()], 1).tolist()
-    for draft, row, (token, logprob) in zip(drafts, rows, picked, strict=True):
+    for completion, row, (token, logprob) in zip(completions, rows, picked, strict=True):
         if math.isnan(logprob):
             raise KitError(
                 "The model's logits are not finite: it overflowed, or training diverged. "
                 'Lower the learning rate, or pass dtype="float32".'
             )
-        draft.add(int(token), logprob, masks[row])
+        completion.add(int(token), logprob, masks[row])
 
 
 def tempered(logits: torch.Tensor, temperature: float) -> torch.Tensor:

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from kit.engine.sampling.completions import Completion
 from kit.engine.sampling.distribution import extend
-from kit.engine.sampling.drafts import Draft
 from kit.engine.vision import Vision, model_inputs
 
 
@@ -17,26 +17,26 @@ class ReferenceSampler:
         """Nothing outlives a call."""
 
     @torch.no_grad()
-    def complete(self, drafts: list[Draft]) -> None:
-        longest = max(len(draft.context) + draft.decoding.max_new_tokens for draft in drafts)
+    def complete(self, completions: list[Completion]) -> None:
+        longest = max(len(c.context) + c.decoding.max_new_tokens for c in completions)
         size = 1 if self.vision else max(1, self.cache_tokens // longest)
-        for start in range(0, len(drafts), size):
-            self._generate(drafts[start : start + size])
+        for start in range(0, len(completions), size):
+            self._generate(completions[start : start + size])
 
-    def _generate(self, drafts: list[Draft]) -> None:
+    def _generate(self, completions: list[Completion]) -> None:
         from transformers import GenerationConfig, LogitsProcessorList
 
-        decoding, device = drafts[0].decoding, self.model.device
-        width, end = max(len(draft.context) for draft in drafts), min(decoding.end_ids)
-        ids = [[end] * (width - len(draft.context)) + draft.context for draft in drafts]
-        padding = torch.tensor([width - len(draft.context) for draft in drafts], device=device)
+        decoding, device = completions[0].decoding, self.model.device
+        width, end = max(len(c.context) for c in completions), min(decoding.end_ids)
+        ids = [[end] * (width - len(c.context)) + c.context for c in completions]
+        padding = torch.tensor([width - len(c.context) for c in completions], device=device)
 
         def choose(so_far: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             written = so_far.shape[1] - width
-            waiting = [row for row, draft in enumerate(drafts) if not draft.done and len(draft.tokens) == written]
+            waiting = [row for row, c in enumerate(completions) if not c.done and len(c.tokens) == written]
             if waiting:
-                extend([drafts[row] for row in waiting], logits[waiting], list(range(len(waiting))))
-            tokens = [end if draft.done else draft.tokens[written] for draft in drafts]
+                extend([completions[row] for row in waiting], logits[waiting], list(range(len(waiting))))
+            tokens = [end if c.done else c.tokens[written] for c in completions]
             return torch.full_like(logits, -torch.inf).scatter(1, torch.tensor(tokens, device=device)[:, None], 0.0)
 
         # `generate` fills whatever is unset from the model's own config, a repetition penalty included.
@@ -47,7 +47,7 @@ class ReferenceSampler:
             with model_inputs(ids, self.vision, device) as inputs:
                 self.model.eval().generate(
                     **inputs | {"attention_mask": (torch.arange(width, device=device) >= padding[:, None]).long()},
-                    max_new_tokens=max(draft.decoding.max_new_tokens for draft in drafts),
+                    max_new_tokens=max(c.decoding.max_new_tokens for c in completions),
                     do_sample=False,
                     use_cache=True,
                     logits_processor=LogitsProcessorList([choose]),

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import kit
+from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.distribution import extend
-from kit.engine.sampling.drafts import Decoding, Draft
 from tests.tiny import tiny_policy
 
 PROBABILITIES = {3: 0.5, 255: 0.3, 256: 0.15, 699: 0.05}
@@ -27,22 +27,22 @@ PROBABILITIES = {3: 0.5, 255: 0.3, 256: 0.15, 699: 0.05}
 def test_tokens_are_drawn_in_their_proportions(options, expected):
     logits = torch.full((1, 700), -100.0)
     logits[0, list(PROBABILITIES)] = torch.tensor(list(PROBABILITIES.values())).log()
-    drafts = [Draft([], Decoding(1, frozenset(), **options), str(seed)) for seed in range(4000)]
-    extend(drafts, logits, [0] * len(drafts))
-    counts = Counter(draft.tokens[0] for draft in drafts)
+    completions = [Completion([], Decoding(1, frozenset(), **options), str(seed)) for seed in range(4000)]
+    extend(completions, logits, [0] * len(completions))
+    counts = Counter(completion.tokens[0] for completion in completions)
     assert set(counts) <= set(PROBABILITIES)
     assert [counts[token] / 4000 for token in PROBABILITIES] == pytest.approx(expected, abs=0.025)
 
 
 def test_logits_that_are_not_finite_stop_with_a_remedy():
     with pytest.raises(kit.KitError, match="not finite"):
-        extend([Draft([], Decoding(1, frozenset()), "")], torch.full((1, 9), torch.nan), [0])
+        extend([Completion([], Decoding(1, frozenset()), "")], torch.full((1, 9), torch.nan), [0])
 
 
 def replies(policy, grammar):
-    drafts = policy.sample([policy.chat.context("Hi")] * 12, list("abcdefghijkl"), policy.decoding(60, grammar))
-    assert all(draft.tokens[-1] == policy.chat.end_of_turn for draft in drafts)
-    return [policy.chat.text(draft.tokens) for draft in drafts]
+    completions = policy.sample([policy.chat.context("Hi")] * 12, list("abcdefghijkl"), policy.decoding(60, grammar))
+    assert all(completion.tokens[-1] == policy.chat.end_of_turn for completion in completions)
+    return [policy.chat.text(completion.tokens) for completion in completions]
 
 
 def test_a_random_model_keeps_to_each_kind_of_grammar(tiny):

@@ -8,33 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import torch
 
 from kit.core.errors import KitError
+from kit.engine.agreement import probe, sampler_gap
 from kit.engine.planning import Plan
+from kit.engine.policy import Policy
+from kit.engine.vllm.sampler import Output, Request, VllmSampler
 
-if TYPE_CHECKING:
-    from kit.engine.policy import Policy
-
-# A prompt's ids with its sampling parameters; and a reply's ids with their log-probabilities.
-Request = tuple[list[int], dict[str, Any]]
-Reply = tuple[list[int], list[Any]]
 REQUESTS_AT_ONCE = 256
 TOKENIZER_PROBE = "It's 1234.5 °C, naïve 漢字 🙂\n\tdef f(x):\n    return x"
-
-
-class Engine(Protocol):
-    name: str
-    longest_context: int
-
-    def synchronise(self) -> None: ...
-
-    def generate(self, requests: list[Request]) -> list[Reply]: ...
-
-    def sleep(self) -> bool:
-        """Give up its memory if it was asked to, and say whether the weights went with it."""
+# Far from 1, so that log-probabilities from before the temperature show.
+PROBE_TEMPERATURE = 2.0
+# In nats a token. The rounding of bfloat16 stays well under this, whatever the learner's own precision.
+MOST_GAP = 0.25
 
 
 def loader_options(plan: Plan, options: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -57,9 +46,17 @@ def check_machine(plan: Plan) -> None:
         raise KitError('use_vllm needs vLLM. Run `pip install "trl[vllm]"`, which may replace your torch.')
 
 
-def open_engine(policy: "Policy", options: Mapping[str, Any]) -> Engine:
+def attach_vllm(policy: Policy, options: Mapping[str, Any]) -> None:
+    """Make vLLM the policy's sampler, once it is seen to sample what the learner scores."""
     kind = Server if options["mode"] == "server" else FastInference if policy.plan.unsloth else Colocated
-    return kind(policy, options)
+    policy.sampler = kind(policy, options)
+    policy.path += f", sampled by {kind.name}"
+    episodes = probe(policy.chat, policy.sampler, PROBE_TEMPERATURE)
+    if not (gap := sampler_gap(episodes, policy.learner, PROBE_TEMPERATURE)) <= MOST_GAP:
+        raise KitError(
+            f"{kind.name} is {gap:.2f} nats a token from the learner, so training would follow the wrong "
+            f"distribution. It must run {policy.plan.model}, unquantised, with --logprobs-mode processed_logprobs."
+        )
 
 
 class Merged(torch.nn.Module):
@@ -68,7 +65,7 @@ class Merged(torch.nn.Module):
     TRL would merge in place and subtract again, which rounds the base weights a little more at every step.
     """
 
-    def __init__(self, policy: "Policy") -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy, self.name_or_path = policy, policy.plan.model
 
@@ -87,50 +84,46 @@ class Merged(torch.nn.Module):
             yield name.replace(".base_layer", ""), merged.to(dtype)
 
 
-class Server:
+class Server(VllmSampler):
     name = "the vLLM server"
 
-    def __init__(self, policy: "Policy", options: Mapping[str, Any]) -> None:
+    def __init__(self, policy: Policy, options: Mapping[str, Any]) -> None:
         from requests.adapters import HTTPAdapter
         from trl.generation.vllm_client import VLLMClient
 
+        super().__init__(policy)
         self._merged = Merged(policy)
-        address = (options["server_base_url"] or f"http://{options['server_host']}:{options['server_port']}").rstrip(
-            "/"
-        )
+        address = options["server_base_url"] or f"http://{options['server_host']}:{options['server_port']}"
         with self._calling():
             self._client = client = VLLMClient(
-                address, group_port=options["group_port"], connection_timeout=options["server_timeout"]
+                address.rstrip("/"), group_port=options["group_port"], connection_timeout=options["server_timeout"]
             )
             retries = client.session.get_adapter(client.base_url).max_retries
             client.session.mount(client.base_url, HTTPAdapter(pool_maxsize=REQUESTS_AT_ONCE, max_retries=retries))
             (card, *_) = self._ask("GET", "/v1/models")["data"]
             self._check_model(policy, card)
             self._check_tokenizer(policy)
-            self.longest_context = _long_enough(policy, card["max_model_len"], "Start it with --max-model-len")
+            self.limit_context(card["max_model_len"], "Start it with --max-model-len")
             client.init_communicator(torch.device("cuda"))
         self._announced = [
             (name, policy.plan.dtype, list(weight.shape)) for name, weight in self._merged.named_parameters()
         ]
 
-    def synchronise(self) -> None:
+    def send_weights(self) -> None:
         with self._calling():
             self._client.update_named_params(self._announced, self._merged.named_parameters())
             self._client.reset_prefix_cache()
 
-    def generate(self, requests: list[Request]) -> list[Reply]:
+    def generate(self, requests: list[Request]) -> list[Output]:
         # One request for each, since a request has one seed and one limit.
         with self._calling(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(self._generate, requests))
 
-    def sleep(self) -> bool:
-        return False
-
-    def _generate(self, request: Request) -> Reply:
+    def _generate(self, request: Request) -> Output:
         answer = self._client.generate([request[0]], generation_kwargs=request[1])
-        return _reply(answer["completion_ids"][0], answer["logprob_token_ids"][0], answer["logprobs"][0])
+        return _output(answer["completion_ids"][0], answer["logprob_token_ids"][0], answer["logprobs"][0])
 
-    def _check_model(self, policy: "Policy", card: dict[str, Any]) -> None:
+    def _check_model(self, policy: Policy, card: dict[str, Any]) -> None:
         # Another machine may keep the model at another path, or in the Hub's cache.
         served = re.split("/|--", f"{card['id']}/{card['root']}".lower())
         if Path(policy.plan.model).name.lower() not in served:
@@ -139,7 +132,7 @@ class Server:
                 f"are the same model, start the server with --served-model-name {Path(policy.plan.model).name}."
             )
 
-    def _check_tokenizer(self, policy: "Policy") -> None:
+    def _check_tokenizer(self, policy: Policy) -> None:
         text = policy.chat.decode(policy.chat.context(TOKENIZER_PROBE))
         theirs = self._ask("POST", "/tokenize", json={"prompt": text, "add_special_tokens": False})["tokens"]
         if theirs != policy.chat.encode(text):
@@ -163,13 +156,14 @@ class Server:
             ) from error
 
 
-class Colocated:
+class Colocated(VllmSampler):
     name = "colocated vLLM"
 
-    def __init__(self, policy: "Policy", options: Mapping[str, Any]) -> None:
+    def __init__(self, policy: Policy, options: Mapping[str, Any]) -> None:
         from accelerate.utils import patch_environment
         from trl.generation.vllm_generation import VLLMGeneration
 
+        super().__init__(policy)
         # All that TRL asks of an accelerator. A real one would fix the precision before the trainer has chosen it.
         alone = SimpleNamespace(
             state=SimpleNamespace(deepspeed_plugin=None),
@@ -188,74 +182,57 @@ class Colocated:
                 policy.tokenizer,
                 mode="colocate",
                 gpu_memory_utilization=options["gpu_memory_utilization"],
-                max_model_length=options["max_model_length"] or min(policy.longest_context, _ample(policy.plan)),
+                max_model_length=options["max_model_length"] or min(policy.longest_context, policy.plan.ample_tokens),
                 enable_sleep_mode=self._sleeps,
                 model_impl=options["model_impl"],
             )
-        self.longest_context = _limit_of(policy, self._trl.llm, "Set vllm_max_model_length to")
+        self.limit_context(self._trl.llm.llm_engine.model_config.max_model_len, "Set vllm_max_model_length to")
 
-    def synchronise(self) -> None:
+    def send_weights(self) -> None:
         self._trl.sync_weights()
         if self._sleeps:
             self._trl.llm.wake_up(tags=["kv_cache"])
 
-    def generate(self, requests: list[Request]) -> list[Reply]:
+    def generate(self, requests: list[Request]) -> list[Output]:
         return _generate_here(self._trl.llm, requests)
 
-    def sleep(self) -> bool:
-        if self._sleeps:
+    def forget(self, free_memory: bool = False) -> None:
+        if self._sleeps and self._sent is not None:
+            # The weights go with the memory.
             self._trl.llm.sleep(level=2)
-        return self._sleeps
+            self._sent = None
 
 
-class FastInference:
+class FastInference(VllmSampler):
     """vLLM shares the base weights with the learner, and is handed the adapter alone."""
 
     name = "Unsloth's vLLM"
 
-    def __init__(self, policy: "Policy", options: Mapping[str, Any]) -> None:
-        self._model, self._adapter = policy.model, None
-        if getattr(self._model, "vllm_engine", None) is None:
+    def __init__(self, policy: Policy, options: Mapping[str, Any]) -> None:
+        super().__init__(policy)
+        self._llm: Any = getattr(policy.model, "vllm_engine", None)
+        if self._llm is None:
             raise KitError('Unsloth did not start vLLM for this model or GPU. Use vllm_mode="server", or leave it out.')
         # Unsloth keeps the adapter's config there.
         self._folder = tempfile.TemporaryDirectory(prefix="grpo-kit-")
-        self.longest_context = _limit_of(policy, self._model.vllm_engine, "Use a server with --max-model-len")
+        self.limit_context(self._llm.llm_engine.model_config.max_model_len, "Use a server with --max-model-len")
 
-    def synchronise(self) -> None:
-        self._adapter = self._model.load_lora(self._folder.name, load_tensors=True)
+    def send_weights(self) -> None:
+        self._adapter = self.policy.model.load_lora(self._folder.name, load_tensors=True)
 
-    def generate(self, requests: list[Request]) -> list[Reply]:
-        return _generate_here(self._model.vllm_engine, requests, lora_request=self._adapter)
-
-    def sleep(self) -> bool:
-        return False
+    def generate(self, requests: list[Request]) -> list[Output]:
+        return _generate_here(self._llm, requests, lora_request=self._adapter)
 
 
-def _generate_here(llm: Any, requests: list[Request], **options: Any) -> list[Reply]:
+def _generate_here(llm: Any, requests: list[Request], **options: Any) -> list[Output]:
     from trl.generation.vllm_generation import extract_logprobs
     from vllm import SamplingParams
 
     prompts = [{"prompt_token_ids": prompt} for prompt, _ in requests]
     outputs = llm.generate(prompts, [SamplingParams(**own) for _, own in requests], use_tqdm=False, **options)
     logprobs, candidates = extract_logprobs(outputs)
-    return list(map(_reply, (output.outputs[0].token_ids for output in outputs), candidates, logprobs))
+    return list(map(_output, (output.outputs[0].token_ids for output in outputs), candidates, logprobs))
 
 
-def _reply(tokens: list[int], candidates: list[list[int]], logprobs: list[list[Any]]) -> Reply:
+def _output(tokens: list[int], candidates: list[list[int]], logprobs: list[list[Any]]) -> Output:
     return list(tokens), [own[ids.index(token)] for token, ids, own in zip(tokens, candidates, logprobs, strict=True)]
-
-
-def _ample(plan: Plan) -> int:
-    # The plan's length is an estimate.
-    return max(4096, 2 * plan.max_tokens)
-
-
-def _limit_of(policy: "Policy", llm: Any, remedy: str) -> int:
-    return _long_enough(policy, llm.llm_engine.model_config.max_model_len, remedy)
-
-
-def _long_enough(policy: "Policy", limit: int, remedy: str) -> int:
-    needed = min(policy.plan.max_tokens, policy.longest_context)
-    if limit < needed:
-        raise KitError(f"vLLM takes {limit} tokens, and this task's episodes need {needed}. {remedy} {needed} or more.")
-    return limit

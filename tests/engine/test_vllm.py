@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import kit
-from kit.engine.sampling import vllm_engines
-from kit.engine.sampling.vllm import attach_vllm
+from kit.engine.vllm import engines
+from kit.engine.vllm.engines import attach_vllm
 from tests.fake_vllm import FakeLLM, fake_vllm_fixture  # noqa: F401
 from tests.tiny import Echo, echo_task, letter_task, tiny_model, tiny_policy, tiny_tokenizer
 
@@ -44,7 +44,7 @@ def test_a_server_samples_conversations_with_each_steps_weights(tiny, tmp_path, 
 
 @pytest.mark.slow
 def test_weights_that_are_not_sent_show_in_the_gap(tiny, tmp_path, fake_vllm, monkeypatch):
-    monkeypatch.setattr(vllm_engines.Server, "synchronise", lambda self: None)
+    monkeypatch.setattr(engines.Server, "send_weights", lambda self: None)
     run = kit.train(echo_task(test=0, dev=0), tiny, output_dir=tmp_path, config=through(fake_vllm(tiny)), **SMALL)
     assert run.metrics[0]["sampler_gap"] < 1e-3 < 0.1 < run.metrics[1]["sampler_gap"]
 
@@ -76,7 +76,7 @@ def test_unsloths_engine_is_handed_each_new_adapter(tiny, fake_vllm):
     policy, llm, handed = tiny_policy(tiny), FakeLLM(tiny), []
     policy.plan = replace(policy.plan, unsloth=True)
     options = {"mode": "colocate", "gpu_memory_utilization": 0.6}
-    assert vllm_engines.loader_options(policy.plan, options)["fast_inference"]
+    assert engines.loader_options(policy.plan, options)["fast_inference"]
     with pytest.raises(kit.KitError, match="Unsloth did not start vLLM"):
         attach_vllm(policy, options)
 
@@ -87,7 +87,7 @@ def test_unsloths_engine_is_handed_each_new_adapter(tiny, fake_vllm):
         return llm.generate(*arguments, **rest)
 
     policy.model.vllm_engine = SimpleNamespace(generate=generate, llm_engine=llm.llm_engine)
-    policy.model.load_lora = lambda folder, load_tensors: list(vllm_engines.Merged(policy).named_parameters())
+    policy.model.load_lora = lambda folder, load_tensors: list(engines.Merged(policy).named_parameters())
     attach_vllm(policy, options)
     policy.sample([[5, 6]], ["a"], policy.decoding(2))
     policy.set_weights({name: 2 * weight for name, weight in policy.weights().items()})
@@ -98,7 +98,7 @@ def test_unsloths_engine_is_handed_each_new_adapter(tiny, fake_vllm):
 def test_merging_for_vllm_leaves_the_model_as_it_was(tiny):
     policy = tiny_policy(tiny, dtype="bfloat16")
     before = {name: weight.clone() for name, weight in policy.model.state_dict().items()}
-    merged = dict(vllm_engines.Merged(policy).named_parameters())
+    merged = dict(engines.Merged(policy).named_parameters())
     torch.testing.assert_close(dict(policy.model.state_dict()), before, rtol=0, atol=0)
     torch.testing.assert_close(merged, dict(policy.model.merge_and_unload().named_parameters()), rtol=0, atol=4e-3)
 

@@ -1,4 +1,4 @@
-"""A reply while it is being written, and the rules that it is written by."""
+"""A completion while it is being sampled, and its sampling parameters."""
 
 import random
 from collections.abc import Callable
@@ -29,8 +29,8 @@ class Decoding:
         return any(text in self.decode(tokens[-len(text.encode()) :]) for text in self.stop)
 
 
-class Draft:
-    """Each draft draws from its own random stream, so a reply does not depend on what is sampled beside it."""
+class Completion:
+    """It draws from its own random stream, so it does not depend on what is sampled beside it."""
 
     def __init__(self, context: list[int], decoding: Decoding, seed: str) -> None:
         self.context, self.decoding, self.seed = context, decoding, seed

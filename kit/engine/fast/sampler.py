@@ -5,8 +5,8 @@ import torch
 from kit.engine.fast.cache import Cache
 from kit.engine.fast.decoder import Decoder
 from kit.engine.fast.tree import Segment, Tree
+from kit.engine.sampling.completions import Completion
 from kit.engine.sampling.distribution import extend
-from kit.engine.sampling.drafts import Draft
 
 # The logits of a wave are all in memory at once.
 WIDEST_WAVE = 256
@@ -25,10 +25,10 @@ class FastSampler:
             self.cache.release()
 
     @torch.no_grad()
-    def complete(self, drafts: list[Draft]) -> None:
+    def complete(self, completions: list[Completion]) -> None:
         if not self.tree:
             self.decoder.refresh()
-        waiting = [draft for draft in drafts if not draft.done]
+        waiting = [c for c in completions if not c.done]
         while waiting:
             paths = self._admit(waiting)
             if paths:
@@ -37,14 +37,14 @@ class FastSampler:
             else:
                 self.tree = Tree()
 
-    def _admit(self, waiting: list[Draft]) -> list[Segment]:
+    def _admit(self, waiting: list[Completion]) -> list[Segment]:
         """Place as many contexts in the tree as the cache can see to their longest end."""
         kept, promised = len(self.tree), 0
         segments: list[Segment] = []
-        for draft in waiting[:WIDEST_WAVE]:
-            tokens = draft.context + draft.tokens
+        for completion in waiting[:WIDEST_WAVE]:
+            tokens = completion.context + completion.tokens
             known = self.tree.find(tokens)
-            to_write = draft.decoding.max_new_tokens - len(draft.tokens) - 1
+            to_write = completion.decoding.max_new_tokens - len(completion.tokens) - 1
             full = len(self.tree) + len(tokens) - len(known) + promised + to_write > self.cache_tokens
             if full and kept:
                 # Old prefixes save less than a narrow wave costs.
@@ -53,20 +53,20 @@ class FastSampler:
                 break
             promised += to_write
             segments.append(self.tree.extend(known, tokens[len(known) :]))
-        longest = max(len(draft.context) + draft.decoding.max_new_tokens for draft in waiting[: len(segments)])
+        longest = max(len(c.context) + c.decoding.max_new_tokens for c in waiting[: len(segments)])
         self.cache.reserve(max(self.cache_tokens, len(self.tree) + promised), WIDEST_WAVE, longest)
         return segments
 
-    def _decode(self, drafts: list[Draft], segments: list[Segment]) -> None:
-        live = list(zip(range(len(drafts)), drafts, segments, strict=True))
+    def _decode(self, completions: list[Completion], segments: list[Segment]) -> None:
+        live = list(zip(range(len(completions)), completions, segments, strict=True))
         while live:
-            # Drafts that are alike so far need one row of logits between them.
+            # Completions that are alike so far need one row of logits between them.
             rows: dict[tuple[int, int], int] = {}
-            index = [rows.setdefault((segment.path[-1], len(draft.tokens)), len(rows)) for _, draft, segment in live]
+            index = [rows.setdefault((segment.path[-1], len(c.tokens)), len(rows)) for _, c, segment in live]
             hidden = self.cache.compute(self.tree, {lane: segment for lane, _, segment in live}, [n for n, _ in rows])
-            extend([draft for _, draft, _ in live], self.decoder.head(hidden), index)
+            extend([c for _, c, _ in live], self.decoder.head(hidden), index)
             live = [
-                (lane, draft, self.tree.extend(segment.path, draft.tokens[len(segment.path) - len(draft.context) :]))
-                for lane, draft, segment in live
-                if not draft.done
+                (lane, c, self.tree.extend(segment.path, c.tokens[len(segment.path) - len(c.context) :]))
+                for lane, c, segment in live
+                if not c.done
             ]

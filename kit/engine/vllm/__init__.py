@@ -1,0 +1,1 @@
+"""Sampling through vLLM, in place of the kit's own sampler."""
