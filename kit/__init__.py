@@ -1,6 +1,6 @@
 """GRPO Kit: plan, train, measure, merge and push. Importing it loads neither torch nor trl."""
 
-from kit import rewards
+from kit import rewards, tasks
 from kit.app.play import play
 from kit.app.run import Run
 from kit.app.train import train
@@ -16,10 +16,6 @@ from kit.envs.task import Task
 from kit.sandbox import Sandbox
 from kit.training.offline.training import train_from_logs
 from kit.training.preflight.checks import check
-
-# isort: split
-# The built-in tasks are written with the names above.
-from kit import tasks
 
 __all__ = [
     "EnvUnavailable",

@@ -2,6 +2,6 @@
 
 from kit.core.actions import parse_action
 from kit.core.episodes import Step
-from kit.core.errors import EnvUnavailable, KitError
+from kit.core.errors import EnvUnavailable, KitError, say
 
-__all__ = ["EnvUnavailable", "KitError", "Step", "parse_action"]
+__all__ = ["EnvUnavailable", "KitError", "Step", "parse_action", "say"]

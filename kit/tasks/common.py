@@ -1,13 +1,23 @@
-"""What the builders of the built-in tasks share. Like them, it uses public names alone."""
+"""What the builders of the built-in tasks share."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from kit import KitError
+import yaml
+
+from kit.core import KitError
 
 # A task's `harder`, by its level.
 HARDER = {"easy": 'level="medium"', "medium": 'level="hard"'}
+
+
+@cache
+def data_file(path: str) -> Any:
+    """A YAML file of this package, such as "ads/adverts.yaml"."""
+    return yaml.safe_load((Path(__file__).parent / path).read_bytes())
 
 
 def check_level(level: str | None, levels: Collection[str], owner: str) -> None:

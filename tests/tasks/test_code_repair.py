@@ -10,14 +10,14 @@ from kit.engine.shapes import CPU_MODEL
 from kit.envs.rollouts import play_fixed
 from kit.tasks.repair import grading
 from kit.tasks.repair.env import write_call
-from kit.tasks.repair.projects import PROJECTS
+from kit.tasks.repair.programs import projects
 from kit.tasks.repair.rows import LEVELS, programs, rows_of
 from kit.training.preflight.checks import check_task
 
 SPLITS = ("train", "dev", "test")
 VARIABLES = ("MODEL", "MAX_SEQ_LEN", "OUTPUT_DIR", "TRAIN_STEPS", "BATCH_SIZE", "NUM_GEN", "LR", "TASK_FILTER")
 T4 = kit.Hardware(name="Tesla T4", vram_gib=14.7, capability=(7, 5))
-EVERY_PROJECT = [program for own in PROJECTS.values() for program in own]
+EVERY_PROJECT = [program for split in ("train", "dev", "test") for program in projects(split)]
 # `median` does not sort, and `variance` divides by the wrong count. The other two functions are right.
 ROW = {"level": "hard", "program": "statistics", "faults": [3, 8]}
 MEND_MEDIAN = write_call("edit_file", path="centre.py", old="list(values)", new="sorted(values)")

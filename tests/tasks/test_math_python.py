@@ -10,8 +10,9 @@ import kit
 from kit import Sandbox
 from kit.envs.rollouts import play_fixed
 from kit.tasks import math_python
+from kit.tasks.common import data_file
 from kit.tasks.maths import data
-from kit.tasks.maths.problems import HARD, LEVELS, MEDIUM, generate
+from kit.tasks.maths.problems import LEVELS, generate
 
 ROW = {"prompt": "What is 6 times 7?", "answer": "42"}
 
@@ -176,7 +177,9 @@ def test_the_expressions_agree_with_their_wordings():
         sum(sum(roll) == m + n for roll in itertools.product(range(1, k + 1), repeat=m)) % a,
     ]
     numbers = {"a": a, "b": b, "c": c, "k": k, "m": m, "n": n}
-    assert [eval(expression.format(**numbers), {"math": math}) for _, expression in MEDIUM + HARD] == expected
+    levels = data_file("maths/problems.yaml")["levels"]
+    solutions = [kind["solution"].format(**numbers) for kind in levels["medium"] + levels["hard"]]
+    assert [eval(solution, {"math": math}) for solution in solutions] == expected
 
 
 def test_a_dataset_with_its_own_columns_prompts_and_examples(tmp_path, capsys):

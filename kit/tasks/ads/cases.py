@@ -2,8 +2,8 @@
 
 import random
 
-from kit.tasks.ads.adverts import write_advert
 from kit.tasks.ads.signals import HISTORY, ID, IMAGE, LABELS, PAGE, draw_signal
+from kit.tasks.common import data_file
 
 LEVELS = ("easy", "medium", "hard")
 # The signals that each kind of case needs. A failing tool may be any of the four.
@@ -55,7 +55,7 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
         if level == "medium":
             regulations += f" Evidence needed: {', '.join(LABELS[tool].lower() for tool in needs)}."
     return {
-        **write_advert(kind, split, rng),
+        **_advert(kind, split, rng),
         "kind": kind,
         "level": level,
         "regulations": regulations,
@@ -66,6 +66,13 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
         "verdict": "reject" if violation else "approve",
         "setup_actions": None,
     }
+
+
+def _advert(kind: str, split: str, rng: random.Random) -> dict[str, str]:
+    copy = data_file("ads/adverts.yaml")
+    product = rng.choice(copy["products"][copy["kinds"][kind]["products"]][split])
+    wording = rng.choice(copy["kinds"][kind][split])
+    return {"advert": wording.format(product), "product": product, "wording": wording}
 
 
 def _broken_signals(kind: str, violation: bool, count: int, level: str, rng: random.Random) -> list[bool]:

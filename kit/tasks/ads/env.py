@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from kit import Step, parse_action
+from kit.core import Step, parse_action
 from kit.tasks.ads.signals import HISTORY, LABELS, PAGE
 
 REGULATIONS, AUDIT = "query_regulations", "submit_audit"

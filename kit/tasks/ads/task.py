@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable
 from functools import partial
 
-from kit import KitError, Task
-from kit.app.sources import repeatable
+from kit.core import KitError
+from kit.envs import Task, repeatable
 from kit.tasks.ads.cases import LEVELS, generate
 from kit.tasks.ads.env import ACTIONS, MAX_STEPS, REWARDS, VERDICTS, AdReview, write_action
 from kit.tasks.ads.original import original_server

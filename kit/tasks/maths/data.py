@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from kit import KitError, load_rows
-from kit.core.errors import say
-from kit.data import row_key, split_rows
+from kit.core import KitError, say
+from kit.data import load_rows, row_key, split_rows
 from kit.rewards import math_answer
 from kit.tasks.maths.problems import generate
 

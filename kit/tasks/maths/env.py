@@ -7,8 +7,9 @@ import re
 import textwrap
 from typing import Any
 
-from kit import Sandbox, Step
+from kit.core import Step
 from kit.rewards import math_answer
+from kit.sandbox import Sandbox
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 REWARDS = {"accuracy": 1.0, "code_format": 0.1}

@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kit import KitError, Task
-from kit.app.sources import repeatable
-from kit.core.errors import say
+from kit.core import KitError, say
+from kit.envs import Task, repeatable
 from kit.tasks.common import HARDER, check_level, saying
 from kit.tasks.maths import data
 from kit.tasks.maths.env import CLOSE, REWARDS, MathWithPython, right_answer, write_call

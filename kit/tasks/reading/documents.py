@@ -5,7 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from kit import KitError, load_rows
+from kit.core import KitError
+from kit.data import load_rows
 
 # Where to cut, from the best place to the worst: after a sentence, after a word.
 BREAKS = (re.compile(r".*(?:[.!?][\"')”]?(?= )|[。！？](?=.))"), re.compile(r".+(?= )"))

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from kit import Step
+from kit.core import Step
 from kit.rewards import exact_match
 
 REWARDS = {

@@ -3,19 +3,27 @@
 import textwrap
 from collections import defaultdict
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kit import KitError, Run
+from kit.core import KitError
 from kit.report.plots import BLUE, GREY, ORANGE, Picture
 
 Record = dict[str, Any]
 EXITS = ("early", "exact", "late")
 COLOURS = {"base": GREY, "trained": BLUE}
 MOST_TURNS_SHOWN = 16
+
+
+class Run(Protocol):
+    """What is needed here of a `kit.Run`."""
+
+    path: Any
+
+    def episodes(self, name: str) -> list[Record]: ...
 
 
 def reading_figures(run: Run, name: str = "trained") -> dict[str, float | None]:

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kit import KitError, Task
-from kit.app.sources import repeatable
+from kit.core import KitError
+from kit.envs import Task, repeatable
 from kit.tasks.common import HARDER, check_level, rewards_with
 from kit.tasks.reading.documents import read_documents
 from kit.tasks.reading.env import REWARDS, Reading, Rules, write_reply

@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from kit import KitError, Step, parse_action
+from kit.core import KitError, Step, parse_action
 from kit.tasks.repair.grading import grade, grade_seeded
-from kit.tasks.repair.one_liners import replacements
-from kit.tasks.repair.programs import MAIN
+from kit.tasks.repair.programs import MAIN, replacements
 from kit.tasks.repair.rows import programs
 
 TOOLS = ("list_files", "read_file", "edit_file", "run_tests")

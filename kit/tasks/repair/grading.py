@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from kit import EnvUnavailable, Sandbox
+from kit.core import EnvUnavailable
+from kit.sandbox import Sandbox
 from kit.tasks.repair.programs import Program, Test
 
 # The tests themselves take milliseconds.

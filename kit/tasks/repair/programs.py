@@ -1,18 +1,14 @@
-"""A small project with faults to seed in it, and the inputs that test it.
-
-A source holds its files, each under a line `## name.py`. `«right¦wrong¦wrong»` marks a place that can be broken.
-"""
+"""The programs to mend, from the two YAML files beside this one: their faults, and the inputs that test them."""
 
 import random
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import Any
 
-# Makes one argument of a call: a JSON value.
-Draw = Callable[[random.Random], Any]
+from kit.tasks.common import data_file
 
 MAIN = "main.py"
 CALLS_A_TEST = 100
@@ -35,20 +31,20 @@ class Test:
     calls: list[list[Any]]
 
 
+@dataclass(eq=False)
 class Program:
-    """`inputs` gives, for each function, how to draw each of its arguments."""
-
-    def __init__(self, name: str, source: str, **inputs: Sequence[Draw]) -> None:
-        self.name, self.inputs = name, inputs
-        _, *pieces = re.split(r"^## (\S+)\n", source, flags=re.M)
-        self._marked = {path: text.strip() + "\n" for path, text in zip(pieces[::2], pieces[1::2], strict=True)}
+    name: str
+    # By path. «right¦wrong¦wrong» marks a place that can be broken.
+    sources: dict[str, str]
+    # For each function, how to `draw` each of its arguments.
+    arguments: dict[str, list[dict[str, Any]]]
 
     @cached_property
     def faults(self) -> list[Fault]:
         """In the order written. A row names them by their places in this list."""
         return [
             Fault(path, re.findall(r"^def (\w+)", text[: mark.start()], re.M)[-1], wrong)
-            for path, text in self._marked.items()
+            for path, text in self.sources.items()
             for mark in _MARK.finditer(text)
             for wrong in mark[1].split("¦")[1:]
         ]
@@ -57,7 +53,7 @@ class Program:
     def tests(self) -> list[Test]:
         return [
             Test(path, function, self._calls(function))
-            for path, text in self._marked.items()
+            for path, text in self.sources.items()
             for function in re.findall(r"^def (\w+)", text, re.M)
         ]
 
@@ -70,45 +66,61 @@ class Program:
             seeded = [wrong for wrong in wrongs if next(numbers) in faults]
             return seeded[0] if seeded else right
 
-        return {path: _MARK.sub(fill, text) for path, text in self._marked.items()}
+        return {path: _MARK.sub(fill, text) for path, text in self.sources.items()}
 
     def _calls(self, function: str) -> list[list[Any]]:
         rng = random.Random(f"{self.name} {function}")
-        drawn = [[draw(rng) for draw in self.inputs[function]] for _ in range(CALLS_A_TEST)]
+        drawn = [[draw(kind, rng) for kind in self.arguments[function]] for _ in range(CALLS_A_TEST)]
         return list({repr(call): call for call in drawn}.values())
 
 
-def number(least: int, most: int) -> Draw:
-    return lambda rng: rng.randint(least, most)
+def draw(kind: dict[str, Any], rng: random.Random) -> Any:
+    """One argument of a call: a JSON value."""
+    match kind:
+        case {"between": [least, most]}:
+            return rng.randint(least, most)
+        case {"one_of": values}:
+            return rng.choice(values)
+        case {"list": item}:
+            return [draw(item, rng) for _ in range(rng.randint(*kind.get("length", (0, 6))))]
+        case {"text": letters, "length": [least, most]}:
+            return "".join(rng.choice(letters) for _ in range(rng.randint(least, most)))
+        case {"record": fields}:
+            return [draw(field, rng) for field in fields]
+        case {"sorted": items}:
+            return sorted(draw(items, rng))
+        case {"dict": pairs}:
+            return dict(draw(pairs, rng))
+    return kind.get("with", "").join(map(str, draw(kind["join"], rng)))
 
 
-def one_of(*values: Any) -> Draw:
-    return lambda rng: rng.choice(values)
+@cache
+def projects(split: str) -> list[Program]:
+    return [Program(own["name"], own["files"], own["arguments"]) for own in data_file("repair/projects.yaml")[split]]
 
 
-def word(words: str) -> Draw:
-    return one_of(*words.split())
+@cache
+def one_liners(split: str) -> list[Program]:
+    """Each shape has every operation broken in every way, so a policy that does not read is right one time in three.
+
+    Training has both wordings of each operation. A held-out shape has one, so that no two of its rows are alike.
+    """
+    programs = []
+    for family in data_file("repair/one_liners.yaml")["families"]:
+        held_out = family["dev"] + family["test"]
+        for shape in family[split]:
+            signature, docstring, expression, arguments = shape
+            function = signature.partition("(")[0]
+            for right, wordings in family["operations"].items():
+                mark = "¦".join([right, *replacements(right)])
+                for words in wordings if split == "train" else [wordings[held_out.index(shape) % 2]]:
+                    body = f'    """{docstring.format(words)}"""\n    return {expression.format(f"«{mark}»")}\n'
+                    files = {MAIN: f"def {signature}:\n{body}"}
+                    programs.append(Program(f"{function}: {words}", files, {function: arguments}))
+    return programs
 
 
-def many(item: Draw, least: int = 0, most: int = 6) -> Draw:
-    return lambda rng: [item(rng) for _ in range(rng.randint(least, most))]
-
-
-def ordered(items: Draw) -> Draw:
-    return lambda rng: sorted(items(rng))
-
-
-def joined(items: Draw, between: str = "") -> Draw:
-    return lambda rng: between.join(map(str, items(rng)))
-
-
-def text(alphabet: str, least: int = 0, most: int = 8) -> Draw:
-    return joined(many(one_of(*alphabet), least, most))
-
-
-def record(*fields: Draw) -> Draw:
-    return lambda rng: [field(rng) for field in fields]
-
-
-def table(key: Draw, value: Draw, least: int = 0, most: int = 4) -> Draw:
-    return lambda rng: dict(many(record(key, value), least, most)(rng))
+def replacements(operation: str) -> list[str]:
+    """The other operations of its family, in an order that says nothing of which is right."""
+    families = (family["operations"] for family in data_file("repair/one_liners.yaml")["families"])
+    return [other for other in next(own for own in families if operation in own) if other != operation]

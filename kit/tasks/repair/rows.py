@@ -4,9 +4,7 @@ import random
 from functools import cache
 from itertools import combinations
 
-from kit.tasks.repair.one_liners import one_liners
-from kit.tasks.repair.programs import Program
-from kit.tasks.repair.projects import PROJECTS
+from kit.tasks.repair.programs import Program, one_liners, projects
 
 LEVELS = ("easy", "medium", "hard")
 ROWS_A_PROGRAM = 30
@@ -14,14 +12,14 @@ ROWS_A_PROGRAM = 30
 
 @cache
 def programs() -> dict[str, Program]:
-    return {own.name: own for split in PROJECTS for own in (*one_liners(split), *PROJECTS[split])}
+    return {own.name: own for split in ("train", "dev", "test") for own in (*one_liners(split), *projects(split))}
 
 
 def rows_of(level: str, split: str, seed: int) -> list[dict]:
     """Shuffled, and with no two alike."""
     rng = random.Random(f"{level} {split} {seed}")
     rows = []
-    for program in one_liners(split) if level == "easy" else PROJECTS[split]:
+    for program in one_liners(split) if level == "easy" else projects(split):
         sets = _fault_sets(program, level)
         chosen = rng.sample(sets, min(ROWS_A_PROGRAM, len(sets)))
         rows += [{"level": level, "program": program.name, "faults": list(faults)} for faults in chosen]

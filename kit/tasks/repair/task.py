@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kit import KitError, Task
-from kit.app.sources import repeatable
+from kit.core import KitError
+from kit.envs import Task, repeatable
 from kit.tasks.common import HARDER, rewards_with, saying
 from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
 from kit.tasks.repair.original import original_server

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from kit import parse_action
+from kit.core import parse_action
 
 FORMS = ("text", "json")
 # What each kind of action needs. Coordinates are fractions of the screen, from its top left.

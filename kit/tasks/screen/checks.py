@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from kit import EnvUnavailable
+from kit.core import EnvUnavailable
 
 FUZZY_LIKENESS = 0.8
 MATCHES: dict[str, Callable[[str, str], Any]] = {

@@ -10,9 +10,8 @@ from typing import Any
 import httpx
 from PIL import Image
 
-from kit import EnvUnavailable, KitError
-from kit.envs.remote.address import Address
-from kit.envs.remote.http import Http, Outage
+from kit.core import EnvUnavailable, KitError
+from kit.envs import Address, Http, Outage
 from kit.tasks.screen.calls import COMMAND_SECONDS, KEY_SECONDS, Call, setup_calls, write_script
 
 # How long a machine is waited for before an episode, and how long one that failed is passed over for the others.

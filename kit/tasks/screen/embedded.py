@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kit.tasks.screen.calls import Call, setup_calls
-from kit.tasks.screen.layouts import SIZES, WALLPAPERS, layout
+from kit.tasks.screen.layouts import SIZES, WORDS, layout
 from kit.tasks.screen.scene import Scene
 
-EMPTY = Scene(SIZES["medium"], WALLPAPERS[0])
+EMPTY = Scene(SIZES["medium"], WORDS["wallpapers"][0])
 IGNORED = ("time.sleep", "pyautogui.moveTo", "pyautogui.scroll", "pyautogui.rightClick")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from kit import Step
+from kit.core import Step
 from kit.tasks.screen.actions import FINISH, Action, read_reply, write_reply
 from kit.tasks.screen.calls import action_calls
 from kit.tasks.screen.checks import holds

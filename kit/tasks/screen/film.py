@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from kit import KitError
+from kit.core import KitError
 from kit.tasks.screen.actions import read_reply
 from kit.tasks.screen.scene import INK, PAPER, font
 

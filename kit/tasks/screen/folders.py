@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from kit import KitError
+from kit.core import KitError
 from kit.tasks.screen.checks import MATCHES
 
 MAX_STEPS = 15

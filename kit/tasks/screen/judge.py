@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kit import EnvUnavailable, KitError
-from kit.envs.remote.address import Address
-from kit.envs.remote.http import Http
+from kit.core import EnvUnavailable, KitError
+from kit.envs import Address, Http
 
 # Takes a PNG and a description.
 Judge = Callable[[bytes, str], bool]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from kit.tasks.common import data_file
 from kit.tasks.screen.actions import Action
 from kit.tasks.screen.scene import FAINT, TITLE_HEIGHT, Box, Pairs, Scene, Widget, Window
 
@@ -13,21 +14,7 @@ SIZES = {"easy": (512, 512), "medium": (672, 504), "hard": (672, 504)}
 MOST_STEPS = {"easy": 1, "medium": 6, "hard": 15}
 SIDES = {"left": (0.2, 0.5), "right": (0.8, 0.5), "top": (0.5, 0.25), "bottom": (0.5, 0.8)}
 
-COLOURS = ("#c62828", "#1565c0", "#2e7d32", "#6a1b9a", "#d84315", "#00695c", "#283593", "#ad1457")
-PAPERS = ("#ffffff", "#f6f6f6", "#fbf8ef", "#f0f5fb", "#f2f8f2")
-WALLPAPERS = ("#9db8d2", "#b5c9b0", "#cdbfa8", "#b9b3cf", "#a9c7c7", "#c9c9c9")
-TITLES = ("Notes", "Mail", "Photos", "Calendar", "Orders", "Music", "Reports", "Contacts")
-BUTTONS = ("Save", "Send", "Apply", "Next", "Print", "Delete", "Cancel", "Share", "Retry", "Upload", "Submit", "Skip")
-REMARKS = ("3 items", "Ready", "Page 2 of 9", "Synced", "No alerts", "Draft", "12:40", "Version 4.1", "Online")
-MENUS = ("File", "Edit", "View", "Tools", "Format", "Help")
-ENTRIES = ("Export", "Rename", "Archive", "Sort", "Refresh", "Duplicate", "Import", "Preview", "Merge", "Protect")
-TICKS = ("Notify me", "Keep a copy", "Urgent", "Private")
-WORDS = {
-    "Name": ("Ada", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana"),
-    "City": ("Lima", "Oslo", "Accra", "Hanoi", "Quito", "Riga", "Perth", "Tunis"),
-    "Team": ("Sales", "Design", "Legal", "Support", "Finance", "Research"),
-    "Colour": ("amber", "teal", "ivory", "olive", "coral", "navy"),
-}
+WORDS = data_file("screen/words.yaml")
 ROW, MENU_WIDTH = 30, 76
 # A button closes its window, so nothing is won by pressing them all.
 UNTIL_PRESSED: Pairs = (("pressed", ""),)
@@ -92,23 +79,25 @@ def _check(facts: Pairs) -> dict[str, str]:
 
 
 def _big_button(rng: random.Random, number: int) -> Layout:
-    size, side, label = SIZES["easy"], list(SIDES)[number % len(SIDES)], rng.choice(BUTTONS)
+    size, side, label = SIZES["easy"], list(SIDES)[number % len(SIDES)], rng.choice(WORDS["buttons"])
     x, y = (round(share * 512) + rng.randint(-14, 14) for share in SIDES[side])
     width, height = rng.randint(124, 150), rng.randint(84, 120)
     box = Box(x - width // 2, y - height // 2, width, height)
-    button = Widget("button", label, box, (("pressed", label),), rng.choice(COLOURS), rng.randint(28, 34))
+    button = Widget("button", label, box, (("pressed", label),), rng.choice(WORDS["colours"]), rng.randint(28, 34))
     remarks = [
         Widget("label", text, Box(left + rng.randint(0, 30), top + rng.randint(0, 60), 100, 20), colour=FAINT)
         for text, (left, top) in zip(
-            rng.sample(REMARKS, 3), rng.sample([(20, 50), (360, 50), (20, 400), (360, 400)], 3), strict=True
+            rng.sample(WORDS["remarks"], 3), rng.sample([(20, 50), (360, 50), (20, 400), (360, 400)], 3), strict=True
         )
     ]
     margin = rng.randint(4, 12)
     frame = Box(margin, margin, 511 - 2 * margin, 511 - 2 * margin)
-    window = Window(rng.choice(TITLES), frame, (button, *remarks), UNTIL_PRESSED, paper=rng.choice(PAPERS))
+    window = Window(
+        rng.choice(WORDS["titles"]), frame, (button, *remarks), UNTIL_PRESSED, paper=rng.choice(WORDS["papers"])
+    )
     move = Move(*side_click(side), button.sets)
     return Layout(
-        side, f"Click the {label} button.", Scene(size, rng.choice(WALLPAPERS), (window,)), (move,), move.until
+        side, f"Click the {label} button.", Scene(size, rng.choice(WORDS["wallpapers"]), (window,)), (move,), move.until
     )
 
 
@@ -117,7 +106,7 @@ def _buttons(rng: random.Random, number: int) -> Layout:
     places = rng.sample([(column, row) for column in range(3) for row in range(4)], 6)
     buttons = [
         _button(rng, label, frame.left + 16 + 134 * column + rng.randint(0, 20), frame.top + 44 + 58 * row)
-        for label, (column, row) in zip(rng.sample(BUTTONS, len(places)), places, strict=True)
+        for label, (column, row) in zip(rng.sample(WORDS["buttons"], len(places)), places, strict=True)
     ]
     scene = _scene(rng, _window(rng, frame, buttons, UNTIL_PRESSED))
     return Layout("button", f"Press {buttons[0].text}.", scene, (_click(buttons[0]),), buttons[0].sets)
@@ -129,8 +118,8 @@ def _menu(rng: random.Random, number: int) -> Layout:
 
 
 def _form(rng: random.Random, number: int) -> Layout:
-    name = rng.choice(list(WORDS))
-    word = rng.choice(WORDS[name])
+    name = rng.choice(list(WORDS["fields"]))
+    word = rng.choice(WORDS["fields"][name])
     window, moves, wanted = _dialog(rng, _frame(rng, 380, 290), {name: word}, None, UNTIL_PRESSED)
     goal = f'Put "{word}" in the {name} field, and press {dict(wanted)["pressed"]}.'
     return Layout("form", goal, _scene(rng, window), moves, wanted)
@@ -142,9 +131,9 @@ def _menu_then_form(rng: random.Random, number: int) -> Layout:
     note_left, room_left = rng.choice([(8, 172), (width - 164, 8)])
     frame, dialog = (_frame(rng, *size, room=Box(room_left, 8, width - 180, height - 16)) for size in 2 * [(380, 290)])
     windows, opening, path = _menus(rng, frame, UNTIL_PRESSED)
-    name, tick = rng.choice(list(WORDS)), rng.choice(TICKS)
+    name, tick = rng.choice(list(WORDS["fields"])), rng.choice(WORDS["ticks"])
     word, codes = (
-        rng.choice(WORDS[name]),
+        rng.choice(WORDS["fields"][name]),
         dict(zip(("Door", "Desk", "Safe"), rng.sample(range(1000, 10000), 3), strict=True)),
     )
     lock = rng.choice(list(codes))
@@ -167,10 +156,10 @@ def _menu_then_form(rng: random.Random, number: int) -> Layout:
 def _menus(rng: random.Random, frame: Box, shown_while: Pairs) -> tuple[list[Window], tuple[Move, ...], str]:
     """A window with a menu bar and then its lists, the two clicks to one entry, and that entry's path."""
     bar, lists = [], []
-    for place, menu in enumerate(rng.sample(MENUS, 4)):
+    for place, menu in enumerate(rng.sample(WORDS["menus"], 4)):
         head = Box(frame.left + 2 + MENU_WIDTH * place, frame.top + TITLE_HEIGHT + 2, MENU_WIDTH - 2, ROW)
         bar.append(Widget("entry", menu, head, (("menu", menu),)))
-        names = rng.sample(ENTRIES, rng.randint(3, 6))
+        names = rng.sample(WORDS["entries"], rng.randint(3, 6))
         box = Box(head.left, head.top + ROW + 1, 130, ROW * len(names))
         entries = (
             Widget("entry", name, box._replace(top=box.top + ROW * row, height=ROW), (("chosen", f"{menu} > {name}"),))
@@ -187,8 +176,8 @@ def _dialog(
     rng: random.Random, frame: Box, answers: dict[str, str], tick: str | None, shown_while: Pairs
 ) -> tuple[Window, tuple[Move, ...], Pairs]:
     """A form, the moves that fill and send it, and what it then holds: whatever was not asked for stays empty."""
-    names = [*answers, *rng.sample([name for name in WORDS if name not in answers], 3 - len(answers))]
-    ticks = [tick, rng.choice([other for other in TICKS if other != tick])] if tick else []
+    names = [*answers, *rng.sample([name for name in WORDS["fields"] if name not in answers], 3 - len(answers))]
+    ticks = [tick, rng.choice([other for other in WORDS["ticks"] if other != tick])] if tick else []
     rng.shuffle(names)
     rng.shuffle(ticks)
     left, top = frame.left + rng.randint(90, 140), frame.top + 44
@@ -201,7 +190,7 @@ def _dialog(
     }
     buttons = [
         _button(rng, label, frame.left + 20 + 120 * place, frame.top + 230)
-        for place, label in enumerate(rng.sample(BUTTONS, 3))
+        for place, label in enumerate(rng.sample(WORDS["buttons"], 3))
     ]
     moves = []
     for name, word in answers.items():
@@ -220,7 +209,7 @@ def _click(widget: Widget, *or_else: tuple[str, str]) -> Move:
 
 
 def _button(rng: random.Random, label: str, left: int, top: int) -> Widget:
-    return Widget("button", label, Box(left, top, 100, 40), (("pressed", label),), rng.choice(COLOURS))
+    return Widget("button", label, Box(left, top, 100, 40), (("pressed", label),), rng.choice(WORDS["colours"]))
 
 
 def _frame(rng: random.Random, width: int, height: int, room: Box | None = None) -> Box:
@@ -231,8 +220,15 @@ def _frame(rng: random.Random, width: int, height: int, room: Box | None = None)
 
 
 def _window(rng: random.Random, frame: Box, widgets: list[Widget], shown_while: Pairs) -> Window:
-    return Window(rng.choice(TITLES), frame, tuple(widgets), shown_while, rng.choice(COLOURS), rng.choice(PAPERS))
+    return Window(
+        rng.choice(WORDS["titles"]),
+        frame,
+        tuple(widgets),
+        shown_while,
+        rng.choice(WORDS["colours"]),
+        rng.choice(WORDS["papers"]),
+    )
 
 
 def _scene(rng: random.Random, *windows: Window) -> Scene:
-    return Scene(SIZES["medium"], rng.choice(WALLPAPERS), windows)
+    return Scene(SIZES["medium"], rng.choice(WORDS["wallpapers"]), windows)

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kit import KitError, Task
-from kit.app.sources import repeatable
+from kit.core import KitError
+from kit.envs import Task, repeatable
 from kit.tasks.common import HARDER, check_level, rewards_with, saying
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
