@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kit.app.sources import rebuild
 from kit.core.episodes import Record
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
@@ -51,7 +52,7 @@ class Run:
 
     @cached_property
     def task(self) -> Task:
-        return restore_task(self._folder.info()["task"], self._folder)
+        return restore_task(self._folder.info()["task"], self._folder, rebuild)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

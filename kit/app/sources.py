@@ -50,6 +50,12 @@ def find_task(name: str, arguments: dict[str, Any] | None = None, env_url: str |
     return connect(env_url, task) if env_url else task
 
 
+def rebuild(source: dict[str, Any]) -> Task:
+    """The task that a run folder names."""
+    name, arguments = source["task"], source["arguments"]
+    return reconnect(**arguments) if name == "remote" else find_task(name, arguments)
+
+
 def reconnect(url: str, task: dict[str, Any] | None = None, small: bool = False, **options: Any) -> Task:
     """From what a run folder keeps. That has no credentials, so they are taken from ENV_URL if it is this server."""
     with suppress(KitError):

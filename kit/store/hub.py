@@ -1,28 +1,25 @@
-"""The Hugging Face Hub: find the token, check it before training, and push with retries."""
+"""The Hugging Face Hub: check access before training, and push with retries."""
 
 import os
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 import httpx
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from kit.core.errors import KitError, say
-from kit.core.hardware import platform
+from kit.core.secrets import find_token
 
 T = TypeVar("T")
 
 RETRY_WAITS = (1, 2, 4, 8, 16)
 LONGEST_WAIT = 300
 SILENCE_SECONDS = 120
-SECRET_SECONDS = 10
 # Left by an earlier push, these would be loaded in place of the new files, or on top of them.
 MODEL_FILES = ("model*.safetensors*", "adapter_*", "config.json", "generation_config.json", "merge.json")
 NEW_TOKEN = "Make a token with write access at https://huggingface.co/settings/tokens, and set it as HF_TOKEN."
@@ -31,14 +28,6 @@ NEW_TOKEN = "Make a token with write access at https://huggingface.co/settings/t
 def endpoint() -> str:
     """The Hub's address. The client reads HF_ENDPOINT only when it is imported."""
     return (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
-
-
-def find_token() -> str | None:
-    """The token from the environment, the login cache, or the notebook's secrets. Never prompts or raises."""
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-        if token := os.environ.get(name, "").strip():
-            return token
-    return _ask(_logged_in) or _ask(_notebook_secret)
 
 
 def connect() -> HfApi:
@@ -159,34 +148,3 @@ def _diagnose(error: BaseException, repo: str) -> tuple[str, str, int | None]:
         state = "is limiting requests" if status == 429 else "is failing"
         return f"The Hub {state} for {repo} ({detail})", "Try again later.", int(after) if after.isdecimal() else 0
     return f"The Hub refused the request for {repo} ({detail})", "Mend what it names and try again.", None
-
-
-def _logged_in() -> str | None:
-    # Without a login, get_token() would go on to Colab's secrets, even on Kaggle.
-    return get_token() if Path(constants.HF_TOKEN_PATH).is_file() else None
-
-
-def _notebook_secret() -> str | None:
-    if platform() == "kaggle":
-        from kaggle_secrets import UserSecretsClient
-
-        return UserSecretsClient().get_secret("HF_TOKEN")
-    if platform() == "colab":
-        from google.colab import userdata
-
-        return userdata.get("HF_TOKEN")
-    return None
-
-
-def _ask(source: Callable[[], str | None]) -> str | None:
-    """Sources raise their own exceptions when a secret is unset, and Colab's may wait for a click."""
-    answers: list[str] = []
-
-    def ask() -> None:
-        with suppress(Exception):
-            answers.append((source() or "").strip())
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(SECRET_SECONDS)
-    return next(filter(None, answers), None)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from kit.app.sources import find_task
 from kit.core.errors import KitError
 from kit.envs.identity import code_digest
 from kit.envs.task import SPLITS, Task
@@ -43,13 +42,10 @@ def store_task(task: Task, folder: RunFolder) -> dict[str, Any]:
     return entry | {"rewards": rewards, "success": success}
 
 
-def restore_task(entry: dict[str, Any], folder: RunFolder) -> Task:
-    if entry.get("source", {}).get("task") == "remote":
-        from kit.app.sources import reconnect
-
-        return reconnect(**entry["source"]["arguments"])
+def restore_task(entry: dict[str, Any], folder: RunFolder, rebuild: Callable[[dict[str, Any]], Task]) -> Task:
+    """`rebuild` makes a task from its `source`."""
     if "source" in entry:
-        return find_task(entry["source"]["task"], entry["source"]["arguments"])
+        return rebuild(entry["source"])
     train, dev, test = (folder.with_whole_paths(folder.read(f"rows/{split}.jsonl")) for split in SPLITS)
     rewards = {name: (_follow(call), weight) for name, (call, weight) in entry.get("rewards", {}).items()}
     calls: dict[str, Any] = {name: _follow(entry[name]) for name in ("env", "success") if entry.get(name)}

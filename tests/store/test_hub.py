@@ -1,9 +1,7 @@
 import subprocess
 import sys
-import threading
 import traceback
 from itertools import product
-from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -25,44 +23,6 @@ def model(tmp_path):
     return folder
 
 
-@pytest.fixture
-def logged_out(monkeypatch, tmp_path):
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "KAGGLE_KERNEL_RUN_TYPE", "COLAB_RELEASE_TAG"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
-
-
-def on_colab(monkeypatch, get):
-    monkeypatch.setenv("COLAB_RELEASE_TAG", "1")
-    monkeypatch.setitem(sys.modules, "google", SimpleNamespace())
-    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(userdata=SimpleNamespace(get=get)))
-
-
-def test_each_source_of_a_token_outranks_the_one_before(logged_out, monkeypatch, tmp_path):
-    assert hub.find_token() is None
-    on_colab(monkeypatch, {"HF_TOKEN": "colab"}.get)
-    assert hub.find_token() == "colab"
-    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
-    client = SimpleNamespace(get_secret={"HF_TOKEN": "kaggle"}.get)
-    monkeypatch.setitem(sys.modules, "kaggle_secrets", SimpleNamespace(UserSecretsClient=lambda: client))
-    assert hub.find_token() == "kaggle"
-    (tmp_path / "token").write_text("login\n")
-    assert hub.find_token() == "login"
-    monkeypatch.setenv("HF_TOKEN", " environment\n")
-    assert hub.find_token() == "environment"
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_secret_that_is_unset_or_waits_for_a_click_is_no_token(logged_out, monkeypatch):
-    on_colab(monkeypatch, {}.__getitem__)
-    assert hub.find_token() is None
-    click = threading.Event()
-    on_colab(monkeypatch, lambda name: click.wait(5) or "too late")
-    monkeypatch.setattr(hub, "SECRET_SECONDS", 0.05)
-    assert hub.find_token() is None
-    click.set()
-
-
 def test_check_access_completes_the_name_and_makes_a_private_repo(fake_hub):
     assert hub.check_access("model") == "alice/model"
     assert hub.check_access("alice/model") == "alice/model"
@@ -76,7 +36,7 @@ def test_check_access_completes_the_name_and_makes_a_private_repo(fake_hub):
         ("", WRITE_TOKEN, "name is not valid"),
         (WRITE_TOKEN, WRITE_TOKEN, "token was given as"),
         ("alice/new", "", "No Hugging Face token"),
-        ("alice/new", "hf_two\nlines", "stray character"),
+        ("alice/new", "hf_two words", "stray character"),
         ("new", "hf_expired", "does not accept the token"),
         ("alice/new", READ_TOKEN, "may not write to alice/new"),
         ("alice/old", READ_TOKEN, "may not write to alice/old"),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kit.core.errors import KitError
+from kit.core.secrets import find_token
 
 _SPACE = re.compile(
     r"(?:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/spaces/([\w.-]+)/([\w.-]+)(?:[/?#].*)?"
@@ -49,13 +50,10 @@ class Address:
             pair = base64.b64encode(f"{user}:{password}".encode()).decode()
             headers["Authorization"] = f"Basic {pair}"
             secrets += [password or user, pair]
-        if scheme == "https" and host.endswith(".hf.space"):
-            from kit.store.hub import find_token
-
-            if token := find_token():
-                # As the Hub's own client for Spaces does: this header is for its gateway, not for the Space's code.
-                headers["X-HF-Authorization"] = f"Bearer {token}"
-                secrets.append(token)
+        if scheme == "https" and host.endswith(".hf.space") and (token := find_token()):
+            # As the Hub's own client for Spaces does: this header is for its gateway, not for the Space's code.
+            headers["X-HF-Authorization"] = f"Bearer {token}"
+            secrets.append(token)
         url = f"{scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/').removesuffix('/ws')}"
         return cls(url, headers, parts.query, tuple(secret for secret in secrets if len(secret) >= SHORTEST_SECRET))
 

@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 
 from kit.core.errors import KitError
+from kit.core.secrets import find_token
 from kit.store import hub
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -78,7 +79,7 @@ def _cached(repo: str, revision: str | None) -> Path | None:
 
 def _download(repo: str, revision: str | None) -> Path:
     def fetch(*patterns: str) -> Path:
-        token = hub.find_token() or False
+        token = find_token() or False
         return Path(
             snapshot_download(
                 repo, revision=revision, allow_patterns=list(patterns), token=token, endpoint=hub.endpoint()
