@@ -24,6 +24,7 @@ USUAL = {
         {"solution"},
         {"output", "response", "completion"},
     ],
+    "image": [{"image"}],
 }
 
 

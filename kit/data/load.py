@@ -1,10 +1,9 @@
 """From a source to rows that a task can use: read, filter, order, and build each prompt."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import Row, as_messages
@@ -20,12 +19,11 @@ if TYPE_CHECKING:
 
 STAGE = "curriculum_stage"
 
-P = ParamSpec("P")
 Where = Mapping[str, Any] | Callable[[Row], Any]
 Curriculum = str | tuple[str, Sequence[Any]]
 
 
-def read_rows(
+def load_rows(
     source: Any,
     *,
     prompt: str | None = None,
@@ -39,7 +37,7 @@ def read_rows(
     split: str | None = None,
     subset: str | None = None,
     encoding: str | None = None,
-) -> list[Row]:
+) -> "Dataset":
     """Rows with a `prompt` column, an `answer` column if there is one, and every other column as written.
 
     Args:
@@ -56,6 +54,8 @@ def read_rows(
         subset: The Hub dataset's configuration, such as "main".
         encoding: A text file's encoding, where it cannot be told.
     """
+    from kit.data.arrow import to_dataset
+
     fields = prompts.template_fields(template) if template else []
     names = [prompt] if prompt else [] if "prompt" in fields else fields
     try:
@@ -70,24 +70,11 @@ def read_rows(
 
     if blank := [place for (place, _), row in zip(records, rows, strict=True) if row.get("answer", 0) in (None, "")]:
         say(f"{source_name(source)} has no answer in {len(blank)} of its {len(rows)} rows, first at {blank[0]}.")
-    shots = _shots(read_rows(examples, prompt=prompt, answer=answer, template=template)) if examples is not None else []
+    shots = _shots(load_rows(examples, prompt=prompt, answer=answer, template=template)) if examples is not None else []
     if system or shots:
         for row in rows:
             row["prompt"] = prompts.with_preamble(row["prompt"], system, shots)
-    return rows
-
-
-def _as_dataset(reader: Callable[P, list[Row]]) -> Callable[P, "Dataset"]:
-    @functools.wraps(reader, assigned=("__doc__",))
-    def load_rows(*args: P.args, **kwargs: P.kwargs) -> "Dataset":
-        from kit.data.arrow import to_dataset
-
-        return to_dataset(reader(*args, **kwargs))
-
-    return load_rows
-
-
-load_rows = _as_dataset(read_rows)
+    return to_dataset(rows)
 
 
 def _with_pictures(records: list[Record], name: str | None, source: Any) -> list[Record]:
@@ -98,7 +85,7 @@ def _with_pictures(records: list[Record], name: str | None, source: Any) -> list
         return str((folder / Path(value.strip()).expanduser()).resolve()) if isinstance(value, str) else value
 
     columns = records[0][1]
-    column = named(columns, name, "Pass one of them as image=.") if name else _image_column(columns)
+    column = find(columns, name, "image") or "image"
     if not name and not any(is_image(picture(row.get(column))) for _, row in records[:100]):
         return records
     moved = []
@@ -109,10 +96,6 @@ def _with_pictures(records: list[Record], name: str | None, source: Any) -> list
             )
         moved.append((place, {key: value for key, value in row.items() if key != column} | {"image": found}))
     return moved
-
-
-def _image_column(columns: Iterable[str]) -> str:
-    return next((column for column in columns if fold(column) == "image"), "image")
 
 
 def _table(source: Iterable[Record]) -> list[Record]:
@@ -230,7 +213,7 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
     return rows
 
 
-def _shots(examples: list[Row]) -> list[dict[str, Any]]:
+def _shots(examples: Iterable[Row]) -> list[dict[str, Any]]:
     turns = []
     for number, example in enumerate(examples, 1):
         if example.get("answer") in (None, ""):

@@ -16,7 +16,7 @@ MAX_DEPTH = 50
 
 
 class BadData(KitError):
-    """A fault in a source. The message reads on from the source's name, which `read_rows` puts in front."""
+    """A fault in a source. The message reads on from the source's name, which `load_rows` puts in front."""
 
 
 def check_size(size: int) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from kit.data import records
 from kit.data.columns import Wanted
-from kit.data.decoding import decode
 from kit.data.documents import read_json, unwrap
 from kit.data.records import BadData, Record, check_shape, check_size, choose_part, refuse_split
 from kit.data.tables import read_delimited
@@ -19,6 +18,9 @@ from kit.data.workbooks import read_workbook
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_NAME = re.compile(r"\.(?:csv|tsv|txt|xlsx?|jsonl?|ndjson|parquet|gz)$", re.I)
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# Too alike to be told apart, so a file that looks like one of these is refused.
+_CODE_PAGES = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "mac_roman"]
 
 
 def source_name(source: Any) -> str:
@@ -82,11 +84,36 @@ def _read_file(path: Path, wanted: Wanted, split: str | None, encoding: str | No
     if data.startswith(b"PAR1"):
         refuse_split(split)
         return _numbered(_read_parquet(data))
-    text = decode(data, encoding)
+    text = _text(data, encoding or _encoding(data))
     if re.match(r'\s*(?:\{\s*"|\[\s*[{\["\]])', text) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
         return read_json(text, wanted, split)
     refuse_split(split)
     return read_delimited(text, wanted)
+
+
+def _encoding(data: bytes) -> str:
+    import chardet
+
+    ranked = chardet.detect_all(
+        data, True, max_bytes=records.MAX_BYTES, include_encodings=_ENCODINGS + _CODE_PAGES, compat_names=False
+    )
+    for guess in ranked:
+        if guess["encoding"] in _ENCODINGS and guess["confidence"] >= max(0.001, ranked[0]["confidence"] / 2):
+            return guess["encoding"]
+    raise BadData('is not clearly UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or pass encoding=, as in "cp1250".')
+
+
+def _text(data: bytes, encoding: str) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except (LookupError, UnicodeError) as error:
+        raise BadData(f"is not {encoding} text ({error}). Save it as UTF-8, or pass its encoding=.") from error
+    if "\0" in text:
+        raise BadData("holds a NUL byte, which is no text. Remove it, or save the file as UTF-8 CSV.")
+    # Files that were joined together have a byte order mark at the start of each.
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
+    # Text copied from a chat keeps its code fence. Blanking that leaves the line numbers right.
+    return fenced[1] if (fenced := re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.S)) else text
 
 
 def _read_parquet(data: bytes) -> list[dict[str, Any]]:

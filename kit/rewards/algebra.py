@@ -113,21 +113,6 @@ def _same_expression(guess: Any, gold: Any) -> bool:
     return difference.equals(0) is True
 
 
-class _OutOfTime(BaseException):
-    """Not an Exception, which SymPy would swallow."""
-
-
-def _give_up(*_: object) -> None:
-    raise _OutOfTime
-
-
-def _allow(seconds: float) -> None:
-    """Limit CPU time, so that a busy machine cannot turn a right answer into a wrong one."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGVTALRM, _give_up)
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-
-
 def _serve() -> None:
     if sys.platform == "linux":
         import resource
@@ -135,14 +120,14 @@ def _serve() -> None:
         with contextlib.suppress(ValueError):  # A lower limit is in force already.
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     equal(r"\sin^2 x + \cos^2 x", "1")  # SymPy's lazy imports must not count against the first answer.
-    print("ready", flush=True)
     for line in sys.stdin:
+        if sys.platform != "win32":
+            # This signal ends the process. It counts CPU time, so that a busy machine makes no right answer wrong.
+            signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
         try:
-            _allow(CPU_SECONDS)
             verdict = equal(*json.loads(line))
-        except (Exception, _OutOfTime):  # The parser raises plain Exception for what is not maths.
+        except Exception:  # The parser raises plain Exception for what is not maths.
             verdict = False
-        _allow(0)
         print(verdict, flush=True)
 
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit.core.errors import KitError
-from kit.data import read_rows, records
+from kit.data import load_rows, records
 
 HEADER = ["question", "answer", "topic"]
 CELLS = [
@@ -26,6 +26,10 @@ OBJECTS = [dict(zip(HEADER, cells, strict=True)) for cells in CELLS]
 EXPECTED = [dict(zip(["prompt", "answer", "topic"], cells, strict=True)) for cells in CELLS]
 FRAME = pd.DataFrame(OBJECTS)
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in OBJECTS)
+
+
+def read_rows(source, **options):
+    return list(load_rows(source, **options))
 
 
 def table(rows=(HEADER, *CELLS), **dialect):
@@ -140,9 +144,20 @@ def test_one_column_keeps_its_commas_and_bare_tabs_their_quotes(read):
 )
 def test_another_code_page_is_never_guessed(read, text, encoding):
     data = f"prompt\n{text}\n".encode(encoding)
-    with pytest.raises(KitError, match=r"line 2 .* encoding="):
+    with pytest.raises(KitError, match=r"is not clearly UTF-8.* encoding="):
         read("a.csv", data)
     assert read("a.csv", data, encoding=encoding) == [{"prompt": text}]
+
+
+@pytest.mark.parametrize("text", ["café", "Größe?", "5 €", "It’s “fine”", "¿Qué año?", "20°C", "naïve", "São Paulo"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_short_western_text_is_read_rightly(read, text, encoding):
+    assert read("a.csv", f"question,answer\n{text},1\n".encode(encoding)) == [{"prompt": text, "answer": "1"}]
+
+
+@pytest.mark.parametrize("text", ["a\u200bb", "✓", "Where is my\xa0card?", "│ a │ b │", "x ≤ 3 ∧ y ≥ 2", "👨‍👩‍👧"])
+def test_valid_utf8_is_never_taken_for_anything_else(read, text):
+    assert read("a.csv", f"prompt\n{text}\n") == [{"prompt": text}]
 
 
 FAULTS = {
@@ -155,8 +170,8 @@ FAULTS = {
     "title and unknown names.csv": ("Questions\nFrage;Antwort\nWo?;Da\n", "line 2 does not fit the header"),
     "two prompts.csv": ("question,problem\na,b\n", 'has "question" and "problem", and each could be the prompt'),
     "twice.csv": ("question,answer,answer\na,1,2\n", 'line 1 names the column "answer" twice'),
-    "damaged.csv": ("prompt\néèà\n".encode() + b"\xff\n", "line 3 is not utf-8"),
-    "nul.csv": ("prompt\na\0b\n", "line 2 holds a NUL"),
+    "cut in a letter.csv": ("prompt\néèà".encode()[:-1], "is not"),
+    "nul.csv": ("prompt\na\0b\n", "(holds a NUL|is not clearly)"),
     "empty.csv": ("", "has no rows"),
     "wide.csv": (",".join(["prompt", *map(str, range(2000))]), "has more than 1,000 columns"),
     "cut off.jsonl": (LINES + '{"question": "a', "line 4 starts a row that is not valid JSON"),

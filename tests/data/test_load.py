@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from kit.core.errors import KitError
-from kit.data import STAGE, load_rows, read_rows
+from kit.data import STAGE, load_rows
 
 QUIZ = [
     {"Problem": "2+2", "Solution": "4", "level": "10", "kind": "hard"},
@@ -26,9 +26,9 @@ def turn(role, content):
 
 
 def test_columns_that_a_reward_may_ask_for_are_kept():
-    assert list(read_rows(QUIZ)[0]) == ["prompt", "answer", "Solution", "level", "kind"]
-    rows = read_rows([{"prompt": "a", "answer": "b", "Frage": "c", "Antwort": "d"}], prompt="frage", answer="antwort")
-    assert rows == [{"prompt": "c", "answer": "d", "original_prompt": "a", "original_answer": "b"}]
+    assert list(load_rows(QUIZ)[0]) == ["prompt", "answer", "Solution", "level", "kind"]
+    rows = load_rows([{"prompt": "a", "answer": "b", "Frage": "c", "Antwort": "d"}], prompt="frage", answer="antwort")
+    assert list(rows) == [{"prompt": "c", "answer": "d", "original_prompt": "a", "original_answer": "b"}]
 
 
 def test_template_system_and_examples_make_one_chat():
@@ -39,7 +39,7 @@ def test_template_system_and_examples_make_one_chat():
         turn("assistant", "2"),
         turn("user", "2+2 in \\boxed{}"),
     ]
-    assert read_rows(QUIZ, template="{kind}: {prompt}")[0]["prompt"] == "hard: 2+2"
+    assert load_rows(QUIZ, template="{kind}: {prompt}")[0]["prompt"] == "hard: 2+2"
 
 
 def test_a_chat_gives_up_its_last_reply_as_the_answer():
@@ -47,11 +47,11 @@ def test_a_chat_gives_up_its_last_reply_as_the_answer():
     share_gpt = [{"from": who, "value": m["content"]} for who, m in zip(["system", "human", "gpt"], chat, strict=True)]
     expected = [{"prompt": [turn("system", "Be brief.\n\nBe kind."), chat[1]], "answer": "Hello"}]
     for row in ({"messages": chat}, {"conversations": share_gpt}, {"messages": json.dumps(chat)}, chat):
-        assert read_rows([row], system="Be brief.") == expected
+        assert list(load_rows([row], system="Be brief.")) == expected
 
 
 def test_an_alpaca_instruction_keeps_its_input():
-    rows = read_rows([{"instruction": "Sort", "input": text, "output": "a b"} for text in ("b a", "")])
+    rows = load_rows([{"instruction": "Sort", "input": text, "output": "a b"} for text in ("b a", "")])
     assert [(row["prompt"], row["answer"]) for row in rows] == [("Sort\n\nb a", "a b"), ("Sort", "a b")]
 
 
@@ -113,7 +113,7 @@ def test_values_survive_what_people_do_with_a_dataset():
     answers = ["7", 7, 0.1 + 0.2, 10**30, {"a": 1}, {"b": None}]
     rows = load_rows([{"prompt": "?", "answer": answer} for answer in answers])
     for view in (rows, rows.select(range(6)), rows.filter(lambda row: True), rows.map(lambda row: {"n": 1})):
-        assert list(view["answer"]) == [row["answer"] for row in read_rows(view)] == answers
+        assert list(view["answer"]) == [row["answer"] for row in load_rows(view)] == answers
 
 
 def test_images_and_dates_are_kept():

@@ -7,7 +7,7 @@ import json
 from kit.app.commands import AddCommand, Result, add_json, add_task, task_of
 from kit.app.doctor import diagnose
 from kit.app.play import play
-from kit.data import read_rows
+from kit.data import load_rows
 
 _ROW_OPTIONS = {
     "prompt": "the column of prompts",
@@ -33,7 +33,7 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _rows(args: argparse.Namespace) -> Result:
-    rows = read_rows(args.file, **{name: getattr(args, name) for name in _ROW_OPTIONS})
+    rows = list(load_rows(args.file, **{name: getattr(args, name) for name in _ROW_OPTIONS}))
     return Result(rows, "\n".join(json.dumps(row, default=str) for row in rows))
 
 
