@@ -19,9 +19,12 @@ from kit.core.options import check_names
 from kit.engine.planning import plan, task_for
 from kit.engine.shapes import read_shape
 from kit.envs.task import Task
+from kit.report.comparisons import Comparison, before_and_after, within_groups
+from kit.report.text import headline, replies_side_by_side
 from kit.store.folder import EPISODES, METRICS, RunFolder
 from kit.store.stored_task import restore_task
 from kit.training import evaluation
+from kit.training.symptoms import symptoms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,8 +49,6 @@ class Run:
         return cls(opened, task.small() if task and task.small and small else task)
 
     def __repr__(self) -> str:
-        from kit.report.text import headline
-
         return headline(self._folder.info(), self.path)
 
     @cached_property
@@ -81,8 +82,11 @@ class Run:
         """The reward, its parts, its spread and the held-out result. With other runs `beside` it, a comparison."""
         from kit.report.plots import plot_run, plot_runs
 
-        others: list[Any] = list(beside) if isinstance(beside, list | tuple) else [beside]
-        figure = plot_runs([self, *others]) if others else plot_run(self.metrics, self._folder.info())
+        runs = [self, *beside] if isinstance(beside, list | tuple) else [self, beside]
+        if strangers := [run for run in runs if not isinstance(run, Run)]:
+            raise KitError(f"Only runs can be compared, not {strangers[0]!r:.60}. Open a folder with kit.Run.open.")
+        shown = [(run.path.name, run.metrics, run._folder.info()) for run in runs]
+        figure = plot_runs(shown) if beside else plot_run(self.metrics, self._folder.info())
         if file is not None:
             path = Path(file).expanduser()
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -91,21 +95,29 @@ class Run:
 
     def browse(self) -> None:
         """In a notebook, leaf through the episodes by step, kind or reward, before beside after."""
-        from kit.app.notebook.browser import browse
+        from kit.app.notebook.browser import Browser
 
-        browse(self)
+        Browser(*self._comparisons()).show()
 
     def chat(self) -> None:
         """In a notebook, a box in which to try the model, before and after training."""
-        from kit.app.notebook.chat import chat
+        from kit.app.notebook.chat import ChatBox
 
-        chat(self)
+        ChatBox(self.task, self._policy).show()
 
     def report(self, file: str | Path | None = None) -> Path:
         """Write the curves, the result and some episodes as one HTML file, by default the folder's report.html."""
-        from kit.report.page import write_report
+        from kit.report.page import report_page
 
-        return write_report(self, file)
+        metrics = self.metrics
+        page = report_page(self._folder.info(), metrics, symptoms(metrics).values(), *self._comparisons())
+        path = Path(file).expanduser() if file else self.path / "report.html"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise KitError(f"Cannot write {path} ({error.strerror}). Name another file for the report.") from None
+        return path
 
     @free_gpu_on_error
     def evaluate(
@@ -157,9 +169,8 @@ class Run:
 
     def side_by_side(self, count: int = 3) -> str:
         """Held-out replies before and after training, those whose outcome changed first."""
-        from kit.report.text import side_by_side
-
-        return side_by_side(self.episodes("base"), self.episodes("trained"), count)
+        played = [c for c in self._comparisons()[0] if sum(bool(side["turns"]) for side in c.sides.values()) == 2]
+        return "\n\n".join(map(replies_side_by_side, played[:count]))
 
     def merge(self, folder: str | Path | None = None) -> Path:
         """Merge the adapter into the 16-bit base, check the result, and return the merged model's folder."""
@@ -221,6 +232,9 @@ class Run:
         url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
         say(f"Pushed to {url}")
         return url
+
+    def _comparisons(self) -> tuple[list[Comparison], list[Comparison]]:
+        return before_and_after(self.episodes("base"), self.episodes("trained")), within_groups(self.episodes())
 
     def _policy(self) -> "Policy":
         """The trained model, for the chat box. `Policy` is internal, so no public name may return one."""

@@ -8,31 +8,19 @@ from huggingface_hub import ModelCardData
 from kit.report.text import gain_sentence, result_rows, settings_rows
 
 _USAGE = """```python
-from {library} import {loader}
-from transformers import AutoTokenizer
-
-tokenizer = AutoTokenizer.from_pretrained("{repo}")
-model = {loader}.from_pretrained("{repo}")
-messages = [{{"role": "user", "content": "A prompt like those that it was trained on."}}]
-inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{options})
-output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
-print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
-```"""
-
-
-_VISION_USAGE = """```python
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import {loader}, AutoProcessor
 
 processor = AutoProcessor.from_pretrained("{repo}")
-model = AutoModelForImageTextToText.from_pretrained("{repo}")
-prompt = {{"type": "text", "text": "A prompt like those that it was trained on."}}
-messages = [{{"role": "user", "content": [{{"type": "image", "path": "picture.png"}}, prompt]}}]
+model = {loader}.from_pretrained("{repo}")
+messages = [{{"role": "user", "content": {content}}}]
 inputs = processor.apply_chat_template(
     messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"{options}
 )
 output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
 print(processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
+_PROMPT = '"A prompt like those that it was trained on."'
+_PROMPT_WITH_PICTURE = f'[{{"type": "image", "path": "picture.png"}}, {{"type": "text", "text": {_PROMPT}}}]'
 
 
 def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[str, Any] | None) -> str:
@@ -46,9 +34,9 @@ def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[st
         tags=["grpo", "grpo-kit", "trl", "lora"],
     )
     template_options = info["settings"]["config"].get("chat_template_kwargs") or {}
-    usage = (_VISION_USAGE if sees else _USAGE).format(
-        library="peft" if adapter else "transformers",
-        loader="AutoPeftModelForCausalLM" if adapter else "AutoModelForCausalLM",
+    usage = _USAGE.format(
+        loader="AutoModelForImageTextToText" if sees else "AutoModelForCausalLM",
+        content=_PROMPT_WITH_PICTURE if sees else _PROMPT,
         repo=repo,
         options="".join(f", {name}={value!r}" for name, value in template_options.items()),
         tokens=info["task"]["max_new_tokens"],

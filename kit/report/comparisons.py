@@ -1,10 +1,9 @@
-"""A run's stored episodes, set side by side: before and after training, or the best and a worse try of a group."""
+"""Stored episodes side by side: before and after training, or the best and a worse rollout of a group."""
 
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from kit.app.run import Run
 from kit.core.episodes import Record
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
@@ -16,7 +15,7 @@ class Comparison:
     outcome: str
     # Episodes on one row, by title.
     sides: dict[str, Record]
-    # What it is ranked by: after training, or of both tries.
+    # What it is ranked by: after training, or of both rollouts.
     rewards: tuple[float, ...]
     step: int | None = None
 
@@ -25,9 +24,8 @@ class Comparison:
         return next(iter(self.sides.values()))["row"]
 
 
-def before_and_after(run: Run) -> list[Comparison]:
+def before_and_after(base: list[Record], trained: list[Record]) -> list[Comparison]:
     """The held-out rows, those whose outcome changed first. A run that has not finished has only their first half."""
-    base, trained = run.episodes("base"), run.episodes("trained")
     found = []
     for number, before in enumerate(base):
         sides = {"Before training": before} | ({"After training": trained[number]} if trained else {})
@@ -42,13 +40,13 @@ def before_and_after(run: Run) -> list[Comparison]:
     return sorted(found, key=lambda comparison: comparison.outcome not in (FIXED, BROKEN))
 
 
-def within_groups(run: Run) -> list[Comparison]:
-    """Each logged try beside the best of its group, in the order of the steps."""
+def within_groups(logged: list[Record]) -> list[Comparison]:
+    """Each logged rollout beside the best of its group, in the order of the steps."""
     found = []
-    for (step, _), group in groupby(run.episodes(), lambda record: (record["step"], record.get("group"))):
+    for (step, _), group in groupby(logged, lambda record: (record["step"], record.get("group"))):
         best, *others = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
         for other in others:
-            sides = {"Best try": best, "Worst try" if other is others[-1] else "Another try": other}
+            sides = {"Best rollout": best, "Worst rollout" if other is others[-1] else "Another rollout": other}
             outcome = ("Both fail", "One succeeds", "Both succeed")[best["success"] + other["success"]]
             found.append(Comparison(f"Step {step}", outcome, sides, (best["reward"], other["reward"]), step))
     return found

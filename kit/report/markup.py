@@ -1,5 +1,6 @@
 """HTML in which every string is text, unless `tag` made it."""
 
+import base64
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -11,12 +12,16 @@ from markupsafe import Markup, escape
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """An element. Children may be nested in lists, and None is left out. Write `class_` and `stroke_width`."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
-    end = "" if name in ("img", "meta") else f"</{name}>"
+    end = "" if name == "img" else f"</{name}>"
     return Markup(f"<{name}{pairs}>{_joined(children)}{end}")
 
 
 def div(class_: str, *children: Any) -> Markup:
     return tag("div", *children, class_=class_)
+
+
+def image(content: bytes, kind: str, description: str) -> Markup:
+    return tag("img", src=f"data:image/{kind};base64,{base64.b64encode(content).decode()}", alt=description)
 
 
 def verbatim(text: str, class_: str = "") -> Markup:

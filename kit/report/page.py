@@ -1,77 +1,43 @@
 """A run as one HTML file, with no script and nothing to fetch."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
-from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
-from kit.app.run import Run
-from kit.core.errors import KitError
-from kit.report.charts import chart_grid
-from kit.report.comparisons import Comparison, before_and_after, within_groups
-from kit.report.curves import panels
-from kit.report.markup import div, folded, styled, tag
-from kit.report.text import gain_sentence, result_rows, settings_rows, title
+from kit.report.comparisons import Comparison
+from kit.report.markup import div, folded, image, styled, tag, verbatim
+from kit.report.plots import Metrics, plot_run
+from kit.report.text import result_lines, settings_rows, title
 from kit.report.transcript import side_by_side
-from kit.store.folder import RunFolder
-from kit.training.symptoms import symptoms
 
 HELD_OUT_SHOWN, STEPS_SHOWN = 24, 12
-_PAGE = Markup("body { margin: 24px auto; padding: 0 16px; max-width: 1100px } details { margin: 3px 0 }")
+_HEAD = Markup("""<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<meta http-equiv="Content-Security-Policy" content="default-src data:; style-src 'unsafe-inline'">
+<style>body { margin: 24px auto; padding: 0 16px; max-width: 1100px } details { margin: 3px 0 }</style>""")
 
 
-def write_report(run: Run, file: str | Path | None = None) -> Path:
-    info, metrics = RunFolder(run.path).info(), run.metrics
-    head = [
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", name="color-scheme", content="light dark"),
-        tag("meta", http_equiv="Content-Security-Policy", content="default-src data:; style-src 'unsafe-inline'"),
-        tag("title", title(info)),
-        tag("style", _PAGE),
-    ]
-    last_step = metrics[-1]["step"] if metrics else 0
+def report_page(
+    info: dict[str, Any], metrics: Metrics, warnings: Iterable[str], tested: list[Comparison], logged: list[Comparison]
+) -> str:
+    settings = (tag("tr", tag("td", name), tag("td", str(value))) for name, value in settings_rows(info))
     body = styled(
         tag("h1", title(info)),
-        div("kit-dim", f"{info['status'].capitalize()}, after {last_step} steps."),
-        _result(info.get("held_out")),
-        tag("h2", "Training"),
-        chart_grid(panels(metrics, info.get("dev")).values(), last_step),
-        (div("kit-warning", warning) for warning in symptoms(metrics).values()),
-        _held_out_episodes(before_and_after(run)),
-        _training_episodes(within_groups(run)),
+        div("kit-dim", f"{info['status'].capitalize()}, after {len(metrics)} steps."),
+        verbatim("\n".join(result_lines(info)), "kit-result"),
+        image(plot_run(metrics, info).png(), "png", "The training curves and the result"),
+        (div("kit-warning", warning) for warning in warnings),
+        _held_out_episodes(tested),
+        _training_episodes(logged),
         tag("h2", "Settings"),
-        tag(
-            "table",
-            (tag("tr", tag("td", name), tag("td", str(value))) for name, value in settings_rows(info)),
-            class_="kit-table",
-        ),
+        tag("table", settings, class_="kit-table"),
     )
-    path = Path(file).expanduser() if file else run.path / "report.html"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        page = tag("html", tag("head", head), tag("body", body), lang="en")
-        path.write_text(f"<!doctype html>\n{page}\n", encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise KitError(f"Cannot write {path} ({error.strerror}). Name another file for the report.") from None
-    return path
-
-
-def _result(held_out: dict[str, Any] | None) -> Iterator[Markup]:
-    if not held_out or not held_out["n"]:
-        return
-    yield tag("h2", f"Success on {held_out['n']} held-out episodes")
-    cards = []
-    for label, rate in result_rows(held_out):
-        bar = tag("div", class_="kit-main" * (label == "trained"), style=f"width:{rate:.1%}")
-        cards.append(
-            div("kit-card", div("kit-row kit-apart", label, div("kit-big", f"{rate:.1%}")), div("kit-track", bar))
-        )
-    yield div("kit-grid", cards)
-    yield tag("p", gain_sentence(held_out))
+    page = tag("html", tag("head", _HEAD, tag("title", title(info))), tag("body", body), lang="en")
+    return f"<!doctype html>\n{page}\n"
 
 
 def _held_out_episodes(comparisons: list[Comparison]) -> Iterator[Markup]:
@@ -89,7 +55,7 @@ def _held_out_episodes(comparisons: list[Comparison]) -> Iterator[Markup]:
 def _training_episodes(comparisons: list[Comparison]) -> Iterator[Markup]:
     by_step = list({c.step: c for c in comparisons}.values())
     if by_step:
-        yield tag("h2", "A group's best and worst try")
+        yield tag("h2", "A group's best and worst rollout")
         # Counted from the end, so that the last step is among them.
         yield from _listed(by_step[:: -len(by_step) // STEPS_SHOWN][::-1])
 

@@ -1,12 +1,11 @@
-"""How a run shows itself while it trains: a dashboard in a notebook, and a bar elsewhere."""
+"""How a run shows itself while it trains. In a notebook the dashboard takes the bar's place."""
 
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
 from kit.core.episodes import Record
-from kit.core.errors import in_notebook, say
-from kit.store.folder import RunFolder
+from kit.core.errors import say
 
 
 class Watcher(Protocol):
@@ -21,7 +20,7 @@ class Watcher(Protocol):
     def close(self) -> None: ...
 
 
-class _Bar:
+class Bar:
     def __init__(self, total_steps: int, step: int) -> None:
         self._bar = tqdm(desc="GRPO", total=total_steps, initial=step, unit="step")
 
@@ -30,7 +29,7 @@ class _Bar:
         self._bar.update()
 
     def dev(self, step: int, success: float) -> None:
-        """The supervisor says it in words; a bar has no place for it."""
+        """The loop says it in words; a bar has no place for it."""
 
     def warn(self, text: str) -> None:
         say(text)
@@ -39,9 +38,5 @@ class _Bar:
         self._bar.close()
 
 
-def watch(folder: RunFolder, total_steps: int, step: int, history: list[dict[str, Any]]) -> Watcher:
-    if in_notebook():
-        from kit.app.notebook.dashboard import Dashboard
-
-        return Dashboard(folder.info(), total_steps, step, history)
-    return _Bar(total_steps, step)
+def watch(folder: Any, total_steps: int, step: int, history: Any) -> Watcher:
+    return Bar(total_steps, step)

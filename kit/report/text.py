@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import as_messages
 from kit.envs.task import GrammarSpec
+from kit.report.comparisons import Comparison
 
 
 def title(info: dict[str, Any]) -> str:
@@ -36,29 +38,26 @@ def gain_sentence(held_out: dict[str, Any]) -> str:
     return f"GRPO added {100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}).{verdict}"
 
 
-def headline(info: dict[str, Any], path: Path) -> str:
-    lines = [f"{info['model']}, {info['status']} after {info.get('steps') or 0} steps, in {path}"]
+def result_lines(info: dict[str, Any]) -> list[str]:
     held_out = info.get("held_out")
-    if held_out and held_out["n"]:
-        lines.append(f"Success on {held_out['n']} held-out episodes:")
-        lines += [f"  {label:<18}{rate:7.1%}" for label, rate in result_rows(held_out)]
-        lines.append(gain_sentence(held_out))
+    if not held_out or not held_out["n"]:
+        return []
+    rates = [f"  {label:<18}{rate:7.1%}" for label, rate in result_rows(held_out)]
+    return [f"Success on {held_out['n']} held-out episodes:", *rates, gain_sentence(held_out)]
+
+
+def headline(info: dict[str, Any], path: Path) -> str:
+    state = f"{info['model']}, {info['status']} after {info.get('steps') or 0} steps, in {path}"
+    return "\n".join([state, *result_lines(info)])
+
+
+def replies_side_by_side(comparison: Comparison) -> str:
+    before, after = comparison.sides.values()
+    lines = [shown(after["turns"][0]["observation"])]
+    for label, episode in (("before", before), ("after", after)):
+        lines.append(f"  {label} ({'succeeds' if episode['success'] else 'fails'}):")
+        lines += [indent(turn["reply"], "    ") for turn in episode["turns"]]
     return "\n".join(lines)
-
-
-def side_by_side(base: list[dict[str, Any]], trained: list[dict[str, Any]], count: int) -> str:
-    pairs = [
-        (before, after) for before, after in zip(base, trained, strict=False) if before["turns"] and after["turns"]
-    ]
-    pairs.sort(key=lambda pair: pair[0]["success"] == pair[1]["success"])
-    blocks = []
-    for before, after in pairs[:count]:
-        lines = [shown(after["turns"][0]["observation"])]
-        for label, episode in (("before", before), ("after", after)):
-            lines.append(f"  {label} ({'succeeds' if episode['success'] else 'fails'}):")
-            lines += ["    " + turn["reply"].replace("\n", "\n    ") for turn in episode["turns"]]
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
 
 
 def shown(observation: Any) -> str:

@@ -1,6 +1,5 @@
 """Episodes as HTML, turn by turn."""
 
-import base64
 import io
 import json
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,7 @@ from markupsafe import Markup
 from kit.core.episodes import Message, Observation, Record, as_messages
 from kit.core.errors import KitError
 from kit.core.images import open_image
-from kit.report.markup import div, folded, tag, verbatim
+from kit.report.markup import div, folded, image, tag, verbatim
 
 PICTURE_SIDE = 640
 LONGEST_TEXT = 20_000
@@ -93,12 +92,12 @@ def _text(text: str, class_: str = "") -> Markup:
     return verbatim(text, class_)
 
 
-def _picture(image: Any) -> Markup:
+def _picture(source: Any) -> Markup:
     try:
-        small = open_image(image).copy()
+        small = open_image(source).copy()
     except KitError:
         return div("kit-dim", "(a picture that cannot be read)")
     small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     file = io.BytesIO()
     small.save(file, "JPEG", quality=80)
-    return tag("img", src=f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", alt="A picture")
+    return image(file.getvalue(), "jpeg", "A picture")

@@ -9,11 +9,12 @@ from PIL import Image
 import kit
 from kit.app.cli import main
 from kit.report.card import model_card
-from kit.report.charts import BOTTOM, LEFT, MOST_POINTS, RIGHT, TOP, chart_grid
-from kit.report.curves import panels
+from kit.report.plots import plot_run
 from kit.report.transcript import turns
 from kit.store.folder import RunFolder
 from tests.made_up import AWKWARD, Page, made_up_run, metrics_row
+
+INFO = {"task": {"name": "task"}, "model": "someone/model"}
 
 
 @pytest.fixture(scope="module")
@@ -25,12 +26,12 @@ def test_the_report_holds_the_result_the_episodes_and_the_settings(run, tmp_path
     assert main(["report", str(run.path), "--out", str(tmp_path / "new/report.html")]) == 0
     assert capsys.readouterr().out == f"{tmp_path / 'new/report.html'}\n"
     page = Page((tmp_path / "new/report.html").read_text(encoding="utf-8"))
-    for expected in ("untrained16.7%", "trained66.7%", "GRPO added +50.0", "Fixed by training: 7", "beta0.25"):
+    for expected in ("16.7%", "66.7%", "GRPO added +50.0", "Fixed by training: 7", "beta0.25"):
         assert expected in page.text
     assert "Test row 1: broken by training" in page.text
     assert "Step 30: one succeeds" in page.text
     assert "kept private" not in page.text
-    assert len(page.all("svg")) == 6
+    assert page.all("img")[0]["src"].startswith("data:image/png")
 
 
 def test_the_report_shows_text_as_text_and_fetches_nothing(run):
@@ -38,6 +39,7 @@ def test_the_report_shows_text_as_text_and_fetches_nothing(run):
     assert f"red {AWKWARD}" in page.text
     assert not page.all("script")
     addresses = {own[name] for _, own in page.elements for name in ("src", "href") if name in own}
+    addresses -= {page.all("img")[0]["src"]}
     pictures = [Image.open(io.BytesIO(base64.b64decode(a.removeprefix("data:image/jpeg;base64,")))) for a in addresses]
     assert sorted((picture.size, np.argmax(picture.getpixel((9, 9)))) for picture in pictures) == [
         ((640, 64), 0),
@@ -78,25 +80,18 @@ def test_a_report_that_cannot_be_written_is_refused(run, tmp_path):
         run.report(tmp_path)
 
 
-def test_a_chart_puts_values_where_its_axes_say():
-    metrics = [{"step": step, "success": step / 1000} for step in range(1001)]
-    raw, _ = Page(chart_grid([panels(metrics, None)["success"]], 2000)).all("polyline")
-    points = [tuple(map(float, point.split(","))) for point in raw["points"].split()]
-    assert (points[0], points[-1], len(points)) == ((LEFT, BOTTOM), ((LEFT + RIGHT) / 2, TOP), MOST_POINTS)
-
-
-@pytest.mark.parametrize("values", [[0, 0], [5, 5], [-1e9, 1e-9], [None, float("nan")], [1, float("inf"), 2]])
-def test_flat_huge_and_missing_values_are_drawn(values):
-    metrics = [{"step": step, "reward": value} for step, value in enumerate(values, 1)]
-    drawn = chart_grid(panels(metrics, None).values(), 3)
-    assert "<svg" in drawn
-    assert "nan" not in drawn
-    assert "inf" not in drawn
+@pytest.mark.parametrize(
+    ("values", "drawn"), [([5, 5], [1, 2]), ([-1e9, 1e-9], [1, 2]), ([None, 1], [2]), ([1, float("inf"), 2], [1, 3])]
+)
+def test_flat_and_huge_values_are_drawn_and_missing_ones_left_out(values, drawn):
+    axes = plot_run([{"step": step, "reward": value} for step, value in enumerate(values, 1)], INFO).axes[0]
+    assert list(axes.lines[1].get_xdata()) == drawn
+    assert axes.get_ylim()[0] <= 0 <= axes.get_ylim()[1]
 
 
 def test_smoothing_is_a_centred_mean():
-    (curve,) = panels([metrics_row(step, 60) for step in range(1, 61)], None)["reward"].curves
-    assert curve.smooth() == pytest.approx([curve.values[max(0, n - 3) : n + 4].mean() for n in range(60)])
+    smooth, raw = plot_run([metrics_row(step, 60) for step in range(1, 61)], INFO).axes[0].lines
+    assert smooth.get_ydata() == pytest.approx([raw.get_ydata()[max(0, n - 3) : n + 4].mean() for n in range(60)])
 
 
 def test_what_a_turn_repeats_is_folded_and_nothing_is_lost():
@@ -114,7 +109,7 @@ def test_runs_are_compared_under_the_settings_in_which_they_differ(run, tmp_path
     figure = run.plot(tmp_path / "both.png", beside=[other])
     assert [text.get_text() for text in figure.legends[0].texts] == ["1: seed 0", "2: seed 1"]
     assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [30, 30, 6, 6]
-    assert [bar.get_height() for bar in figure.axes[2].patches] == pytest.approx([2 / 12, 8 / 12] * 2)
+    assert [bar.get_width() for bar in figure.axes[2].patches] == pytest.approx([2 / 12, 8 / 12] * 2)
     assert (tmp_path / "both.png").exists()
     assert run.plot(beside=[twin]).legends[0].texts[1].get_text() == r"2: \$twin\$"
     with pytest.raises(kit.KitError, match=r"kit\.Run\.open"):

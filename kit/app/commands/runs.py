@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-import kit
 from kit.app.commands import AddCommand, Result, add_json
+from kit.app.run import Run
 from kit.app.sources import find_task
 from kit.report.text import headline
 
@@ -32,7 +32,7 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _eval(args: argparse.Namespace) -> Result:
-    run = kit.Run.open(args.run, find_task(args.task) if args.task else None)
+    run = Run.open(args.run, find_task(args.task) if args.task else None)
     result = run.evaluate(samples=args.samples, by=args.by, grammar=not args.no_grammar)
     lines = [headline(result, run.path)]
     for value, own in result.get("slices", {}).items():
@@ -43,7 +43,7 @@ def _eval(args: argparse.Namespace) -> Result:
 
 
 def _export(args: argparse.Namespace) -> Result:
-    run, made = kit.Run.open(args.run), {}
+    run, made = Run.open(args.run), {}
     if args.episodes:
         made["episodes"] = str(run.export_episodes(args.episodes))
     if args.merged or not (args.episodes or args.gguf or args.push):
@@ -56,4 +56,4 @@ def _export(args: argparse.Namespace) -> Result:
 
 
 def _report(args: argparse.Namespace) -> Result:
-    return Result(None, str(kit.Run.open(args.run).report(args.out)))
+    return Result(None, str(Run.open(args.run).report(args.out)))

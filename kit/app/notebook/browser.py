@@ -6,10 +6,9 @@ from typing import Any
 
 import ipywidgets
 
-from kit.app.notebook.widgets import Screen, row, sendable, show, visible
-from kit.app.run import Run
+from kit.app.notebook.widgets import Screen, row, sendable, visible
 from kit.core.errors import KitError
-from kit.report.comparisons import Comparison, before_and_after, within_groups
+from kit.report.comparisons import Comparison
 from kit.report.markup import div, tag
 from kit.report.transcript import side_by_side
 
@@ -22,18 +21,12 @@ ORDERS: dict[str, Callable[[Comparison], float]] = {
 }
 
 
-def browse(run: Run) -> None:
-    browser = Browser(run)
-    words = "The episode browser needs a running notebook. run.report() writes episodes to a file."
-    show(browser.screen.html.value, words, browser.widget)
-
-
 class Browser:
-    def __init__(self, run: Run) -> None:
-        sets = {"held out": before_and_after(run), "training": within_groups(run)}
+    def __init__(self, tested: list[Comparison], logged: list[Comparison]) -> None:
+        sets = {"held out": tested, "training": logged}
         self._sets = {name: comparisons for name, comparisons in sets.items() if comparisons}
         if not self._sets:
-            raise KitError(f"{run.path} holds no episodes yet. Train into that folder first.")
+            raise KitError("This run holds no episodes yet. Train into its folder first.")
         self.screen = Screen()
         self._changing = False
         self.source = self._menu("Episodes", self._change_source, self._sets)
@@ -47,6 +40,9 @@ class Browser:
         filters = row(self.source, self.step, self.kind, self.outcome, self.order)
         self.widget = ipywidgets.VBox([filters, row(self.previous, self.next, self.place, self.turn), self.screen.html])
         self._unobserved(self._change_source)
+
+    def show(self) -> None:
+        self.screen.show(self.widget, "The episode browser needs a running notebook. run.report() writes a file.")
 
     def _change_source(self) -> None:
         comparisons = self._sets[self.source.value]

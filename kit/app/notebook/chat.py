@@ -2,11 +2,12 @@
 
 import copy
 import random
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from kit.app.notebook.widgets import Screen, row, sendable, show, visible
+from kit.app.notebook.widgets import Screen, row, sendable, visible
 from kit.app.play import draw_row
 from kit.core.episodes import Observation, Record, Row, as_messages
 from kit.core.errors import KitError
@@ -18,20 +19,14 @@ from kit.report.text import shown
 from kit.report.transcript import side_by_side
 
 if TYPE_CHECKING:
-    from kit.app.run import Run
     from kit.engine.policy import Policy
-
-
-def chat(run: "Run") -> None:
-    box = ChatBox(run)
-    show(box.screen.html.value, "Trying the model needs a running notebook.", box.widget)
 
 
 class ChatBox:
     """The model is loaded at the first question, so that Run all neither waits for it nor loses its memory."""
 
-    def __init__(self, run: "Run") -> None:
-        self._run, self._task, self._rng = run, run.task, random.Random(0)
+    def __init__(self, task: Task, load: Callable[[], "Policy"]) -> None:
+        self._task, self._load, self._rng = task, load, random.Random(0)
         self._policy: Policy | None = None
         self._row, self._example = draw_row(self._task, self._rng), ""
         self.screen = Screen()
@@ -48,6 +43,9 @@ class ChatBox:
         self.widget = ipywidgets.VBox([self.prompt, controls, self.screen.html])
         self.screen.draw(tag("p", "The model answers before and after training. The first question loads it."))
 
+    def show(self) -> None:
+        self.screen.show(self.widget, "Trying the model needs a running notebook.")
+
     def _take_example(self) -> None:
         self._row = draw_row(self._task, self._rng)
         with open_game(self._task, self._row) as game:
@@ -63,7 +61,7 @@ class ChatBox:
             raise KitError("Write a prompt first, or take an example.")
         if self._policy is None:
             self.screen.note("Loading the model.")
-            self._policy = self._run._policy()
+            self._policy = self._load()
             visible(self.unload, True)
         self.screen.note("The model is writing.")
         # Nobody knows the right answer to a prompt that was edited, so only an example is played out and scored.

@@ -6,7 +6,7 @@ from functools import partial
 
 import ipywidgets
 
-from kit.app.notebook.widgets import Screen, row, sendable, show, visible
+from kit.app.notebook.widgets import Screen, row, sendable, visible
 from kit.core.episodes import Row, Turn, expert_reply
 from kit.envs.rollouts import Game, open_game
 from kit.envs.task import Task
@@ -35,7 +35,7 @@ class Player:
         self._leave()
 
     def show(self) -> None:
-        show(self.screen.html.value, "Playing needs a running notebook.", self.widget)
+        self.screen.show(self.widget, "Playing needs a running notebook.")
 
     def _start(self) -> None:
         self._leave()

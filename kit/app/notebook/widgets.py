@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
-from IPython.display import DisplayHandle
+from IPython.display import display
 
 from kit.core.errors import KitError, in_notebook, say
 from kit.report.markup import div, styled
@@ -24,6 +24,14 @@ class Screen:
     def note(self, text: str | None) -> None:
         """A line below what is drawn, until the next drawing."""
         self.html.value = sendable(styled(self._content, text and div("kit-warning", text)))
+
+    def show(self, widget: ipywidgets.Widget, words: str) -> None:
+        """A viewer with no kernel, such as GitHub's, shows what is drawn now. A terminal gets the words."""
+        if in_notebook():
+            view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+            display(bundle(self.html.value, words) | {"application/vnd.jupyter.widget-view+json": view}, raw=True)
+        else:
+            say(words)
 
     def button(self, label: str, action: Callable[[], None], **look: Any) -> ipywidgets.Button:
         button = ipywidgets.Button(description=label, layout={"width": "auto"}, **look)
@@ -48,22 +56,8 @@ def visible(widget: ipywidgets.Widget, shown: object) -> None:
     widget.layout.display = None if shown else "none"
 
 
-def bundle(still: str, words: str, widget: ipywidgets.Widget | None = None) -> dict[str, Any]:
-    """One output in each form. A viewer with no kernel, such as GitHub's, shows the still."""
-    forms: dict[str, Any] = {"text/plain": words, "text/html": sendable(still)}
-    if widget is not None:
-        view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-        forms["application/vnd.jupyter.widget-view+json"] = view
-    return forms
-
-
-def show(still: str, words: str, widget: ipywidgets.Widget) -> DisplayHandle:
-    handle = DisplayHandle()
-    if in_notebook():
-        handle.display(bundle(still, words, widget), raw=True)
-    else:
-        say(words)
-    return handle
+def bundle(still: str, words: str) -> dict[str, Any]:
+    return {"text/plain": words, "text/html": sendable(still)}
 
 
 def sendable(text: str) -> str:

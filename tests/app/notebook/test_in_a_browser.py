@@ -65,12 +65,10 @@ def test_run_all_interrupt_resume_and_look(tmp_path, tiny):
         command(page, "notebook:run-all-cells")
 
         # The dashboard moves.
-        status = training.locator(".jupyter-widgets .kit-big")
+        status = training.locator(".kit-big")
         expect(status).to_have_text(re.compile(rf"Step ([2-9]|\d\d) of {STEPS}, about .* left"))
-        curve = training.locator("polyline").first
-        words, points = status.text_content(), curve.get_attribute("points")
-        expect(status).not_to_have_text(words)
-        expect(curve).not_to_have_attribute("points", points)
+        expect(status).not_to_have_text(status.text_content())
+        expect(training.get_by_alt_text("The training curves")).to_be_visible()
         assert_text_stayed_text(page, training)
 
         # The stop button saves.
@@ -126,8 +124,8 @@ def test_run_all_interrupt_resume_and_look(tmp_path, tiny):
         saved = files.read(tmp_path / "own.ipynb")
         files.write(tmp_path / "copy.ipynb", saved | {"metadata": saved["metadata"] | {"title": "A copy"}})
         open_notebook(page, address("copy.ipynb"))
-        charts = training.locator(".kit-chart img:visible")
-        expect(charts).to_have_count(6)
+        charts = training.get_by_alt_text("The training curves")
+        expect(charts).to_have_count(1)
         assert charts.first.evaluate("image => image.naturalWidth") > 0
         assert_text_stayed_text(page, training)
         photograph(page, training, "saved")

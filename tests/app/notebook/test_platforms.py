@@ -129,7 +129,6 @@ def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
         # The page drops any widget that is made while it still asks the kernel for earlier ones.
         page.wait_for_timeout(8000)
         page.evaluate("() => Jupyter.notebook.execute_all_cells()")
-        expect(page.locator(".jupyter-widgets .kit-big").first).to_contain_text("of 2")
         expect(page.locator(".output_html .kit-big").first).to_have_text("Trained for 2 of 2 steps")
         page.get_by_role("button", name="Next").click()
         expect(page.get_by_text("2 of 4", exact=True)).to_be_visible()

@@ -1,6 +1,5 @@
 """The widgets' logic, without a browser. `test_in_a_browser.py` has the rest."""
 
-import base64
 import io
 import json
 import sys
@@ -10,11 +9,11 @@ import IPython.display
 import pytest
 
 import kit
+from kit.app import progress
 from kit.app.notebook import dashboard, widgets
 from kit.app.notebook.browser import Browser
 from kit.app.notebook.chat import ChatBox
 from kit.app.notebook.player import Player
-from kit.report import progress
 from kit.store.folder import EPISODES, RunFolder
 from tests.made_up import AWKWARD, Doors, Page, doors_task, made_up_run, metrics_row, played
 from tests.tiny import letter_task
@@ -30,6 +29,7 @@ def outputs(monkeypatch):
         monkeypatch.setattr(module, "in_notebook", lambda: True)
     for method in ("display", "update"):
         monkeypatch.setattr(IPython.display.DisplayHandle, method, lambda self, forms, raw: sent.append(forms))
+    monkeypatch.setattr(widgets, "display", lambda forms, raw: sent.append(forms))
     return sent
 
 
@@ -47,68 +47,63 @@ def tries():
     return [played(task, task.train[0], wins) for wins in (True, False)]
 
 
-def test_the_dashboard_follows_a_resumed_run_and_leaves_a_still(outputs, folder):
-    board = progress.watch(folder, 100, 4, [metrics_row(step, 100) for step in range(1, 5)])
-    assert VIEW in outputs[0]
+def test_the_dashboard_follows_a_resumed_run_with_no_widget_that_a_reload_would_break(outputs, folder):
+    board = progress.watch(folder.info(), 100, 4, [metrics_row(step, 100) for step in range(1, 5)])
     board.step(metrics_row(5, 100) | {"memory_gib": 3.0, "peak_gib": 9.5, "cut_off": 0.25}, *tries())
     board.warn(AWKWARD + "!")
-    live = Page(board.screen.html.value)
-    for expected in ("Step 5 of 100, about 48 min left", "9.5 at its peak", "50% at step 3", "25% of replies cut off"):
+    live = Page(outputs[-1]["text/html"])
+    for expected in (
+        "Step 5 of 100, about 47:30 left",
+        "9.5 at its peak",
+        "50% at step 3",
+        "25% of completions cut off",
+    ):
         assert expected in live.text
     assert f"{AWKWARD}!" in live.text
     assert f"no {AWKWARD}" in live.text
-    assert (len(live.all("svg")), live.all("script")) == (6, [])
+    assert (live.all("img")[0]["alt"], live.all("script")) == ("The training curves", [])
     board.close()
     board.dev(5, 0.75)
-    assert VIEW not in outputs[-1]
+    assert not any(VIEW in output for output in outputs)
     still = Page(outputs[-1]["text/html"])
     assert "Stopped after 5 of 100 steps" in still.text
     assert "75% at step 5" in still.text
-    charts = [image["src"].partition(",")[2] for image in still.all("img") if "svg" in image["src"][:20]]
-    assert [b"<polyline" in base64.b64decode(chart) for chart in charts] == [True] * 6
+    assert still.all("img")[0] != live.all("img")[0]
 
 
 @pytest.mark.parametrize(
     ("message", "shown"),
     [
         ({"role": "user", "content": [{"type": "text", "text": "From a Dataset", "image": None}]}, "From a Dataset"),
-        ({"role": "assistant", "tool_calls": []}, "Worst try"),
+        ({"role": "assistant", "tool_calls": []}, "Worst rollout"),
         ({"role": "user", "content": [7]}, "cannot be shown"),
     ],
 )
 def test_an_odd_message_does_not_stop_training(outputs, folder, message, shown):
     best, worst = tries()
     best["turns"][0]["observation"] = [message]
-    board = progress.watch(folder, 100, 0, [])
+    board = progress.watch(folder.info(), 100, 0, [])
     board.step(metrics_row(1, 100), best, worst)
-    assert shown in text_of(board)
-
-
-def test_a_notebook_saved_in_the_middle_of_a_run_has_a_recent_still(outputs, folder, monkeypatch):
-    monkeypatch.setattr(dashboard, "STILL_SECONDS", 0)
-    progress.watch(folder, 100, 0, []).step(metrics_row(1, 100), *tries())
-    assert VIEW in outputs[-1]
-    assert "Step 1 of 100" in Page(outputs[-1]["text/html"]).text
+    assert shown in Page(outputs[-1]["text/html"]).text
 
 
 @pytest.mark.parametrize("step_seconds", [0.05, 2.0])
 def test_the_dashboard_costs_under_a_fiftieth_of_a_run_however_short_its_steps(
     outputs, folder, monkeypatch, step_seconds
 ):
-    board, steps = progress.watch(folder, 5000, 2000, [metrics_row(n, 5000) for n in range(1, 2001)]), 30 / step_seconds
-    rows, pair, now = [metrics_row(2001 + n, 5000) for n in range(int(steps))], tries(), time.perf_counter()
-    began = time.thread_time()
+    board = progress.watch(folder.info(), 5000, 200, [metrics_row(n, 5000) for n in range(1, 201)])
+    rows, pair = [metrics_row(201 + n, 5000) for n in range(int(120 / step_seconds))], tries()
+    began, now = time.thread_time(), time.perf_counter()
     for row in rows:
         now += step_seconds
         monkeypatch.setattr(dashboard.time, "perf_counter", lambda now=now: now)
         board.step(row, *pair)
-    assert time.thread_time() - began < 0.02 * 30
-    assert "Step 2000 " not in text_of(board)
-    assert "Step 2001 " not in text_of(board)
+    assert time.thread_time() - began < 0.02 * 120
+    assert len(outputs) >= 60
 
 
 def test_outside_a_notebook_there_is_a_bar_and_a_pointer_to_the_report(folder, capsys):
-    bar = progress.watch(folder, 100, 4, [])
+    bar = progress.watch(folder.info(), 100, 4, [])
     bar.step(metrics_row(5, 100), *tries())
     bar.close()
     kit.Run.open(folder.path).browse()
@@ -117,7 +112,7 @@ def test_outside_a_notebook_there_is_a_bar_and_a_pointer_to_the_report(folder, c
 
 
 def test_the_browser_filters_orders_and_turns_pages(folder):
-    browser = Browser(kit.Run.open(folder.path))
+    browser = Browser(*kit.Run.open(folder.path)._comparisons())
     assert "Test row 1: broken by training1 of 12" in text_of(browser)
     assert browser.previous.disabled
     browser.next.click()
@@ -142,10 +137,10 @@ def test_where_every_episode_was_logged_each_stands_beside_the_best_of_its_own_g
     task = doors_task()
     logged = [(group, wins) for group in (0, 1) for wins in (False, True, False)]
     folder.write(EPISODES, [{"step": 1, "group": g} | played(task, task.train[g], wins) for g, wins in logged])
-    browser = Browser(kit.Run.open(folder.path))
+    browser = Browser(*kit.Run.open(folder.path)._comparisons())
     browser.source.value = "training"
     browser.place.value = 4
-    assert "4 of 4Best try succeeds" in text_of(browser)
+    assert "4 of 4Best rollout succeeds" in text_of(browser)
     assert text_of(browser).count(f"{AWKWARD} {task.train[1]['n']}") == 2
 
 
@@ -205,10 +200,9 @@ def test_the_box_answers_as_the_evaluation_did(outputs, tiny, tmp_path):
     rows = [{"prompt": [{"role": "system", "content": "Say"}, {"role": "user", "content": "A"}], "answer": "a"}] * 4
     task = letter_task(rows=rows, rewards=lambda completion: len(completion), grammar=None, test=rows[:1], dev=0)
     run = kit.train(task, tiny, output_dir=tmp_path, steps=2, check=False, config={"learning_rate": 0.1})
-    assert "Trained for 2 of 2 steps" in outputs[-1]["text/plain"]
     before, after = (run.episodes(name)[0]["turns"][0]["reply"] for name in ("base", "trained"))
     assert before != after
-    box = ChatBox(run)
+    box = ChatBox(run.task, run._policy)
     box.ask.click()
     assert "Write a prompt first" in text_of(box)
     box.example.click()
