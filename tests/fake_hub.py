@@ -243,6 +243,6 @@ def fake_hub_fixture(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-login"))
         hub.waits = []
         clock = SimpleNamespace(**vars(time) | {"sleep": hub.waits.append})
-        for module in ("kit.store.hub", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
+        for module in ("tenacity.nap", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
             monkeypatch.setattr(f"{module}.time", clock)
         yield hub

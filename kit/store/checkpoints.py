@@ -28,7 +28,7 @@ def save(run: Path, step: int, state: dict[str, Any], keep: int = KEPT) -> None:
             "free some disk space, and train again to resume."
         ) from error
     for old in _all(run)[keep:]:
-        _discard(old)
+        shutil.rmtree(old)
 
 
 def latest(run: Path) -> dict[str, Any] | None:
@@ -37,7 +37,7 @@ def latest(run: Path) -> dict[str, Any] | None:
     for index, folder in enumerate(found):
         if _is_sound(folder):
             for damaged in found[:index]:
-                _discard(damaged)
+                shutil.rmtree(damaged)
             return torch.load(folder / STATE, map_location="cpu", weights_only=True)
         say(f"The checkpoint {folder.name} is damaged, and is passed over.")
     if found:
@@ -47,13 +47,6 @@ def latest(run: Path) -> dict[str, Any] | None:
 
 def _all(run: Path) -> list[Path]:
     return sorted((run / "checkpoints").glob("step-*"), reverse=True)
-
-
-def _discard(folder: Path) -> None:
-    # Renamed first, so that a kill cannot leave half a checkpoint under a checkpoint's name.
-    bin_ = folder.with_name(".discarded")
-    shutil.rmtree(bin_, ignore_errors=True)
-    shutil.rmtree(folder.rename(bin_))
 
 
 def _is_sound(folder: Path) -> bool:

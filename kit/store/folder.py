@@ -109,7 +109,7 @@ def replacing(target: Path) -> Iterator[Path]:
         _remove(leftover)
     try:
         yield scratch
-        for path in scratch.iterdir() if scratch.is_dir() else [scratch]:
+        for path in filter(Path.is_file, [scratch, *scratch.glob("*")]):
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
         if target.is_dir():
@@ -118,6 +118,34 @@ def replacing(target: Path) -> Iterator[Path]:
         _remove(old)
     finally:
         _remove(scratch)
+
+
+@contextmanager
+def exporting(target: Path, needs_bytes: int = 0) -> Iterator[Path]:
+    """`replacing`, for a place that the user chose, and that may lack the room."""
+    try:
+        with replacing(target) as scratch:
+            if (free := shutil.disk_usage(target.parent).free) < needs_bytes:
+                raise KitError(
+                    f"Writing {target} needs {needs_bytes / 1e9:.1f} GB, and its disk has {free / 1e9:.1f} GB free. "
+                    "Free some space, or choose a place on another disk."
+                )
+            yield scratch
+    except OSError as error:
+        raise KitError(f"Cannot write {target} ({error}). Check the path and the free space.") from error
+
+
+def files_in(folder: Path) -> list[str]:
+    """Their paths from the folder, with "/". Hidden files are locks and work in progress, and are left out."""
+    paths = (Path(parent, file).relative_to(folder) for parent, _, files in os.walk(folder) for file in files)
+    return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+
+
+def starts_with(path: Path, signature: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(signature)) == signature
 
 
 def file_digest(path: Path) -> str:

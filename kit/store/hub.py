@@ -1,23 +1,23 @@
 """The Hugging Face Hub: check access before training, and push with retries."""
 
 import os
-import time
-from collections.abc import Callable
-from fnmatch import fnmatch
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from kit.core.errors import KitError, say
 from kit.core.secrets import find_token
+from kit.store.folder import files_in
 
 T = TypeVar("T")
 
-RETRY_WAITS = (1, 2, 4, 8, 16)
+ATTEMPTS = 6
 LONGEST_WAIT = 300
 SILENCE_SECONDS = 120
 # Left by an earlier push, these would be loaded in place of the new files, or on top of them.
@@ -81,70 +81,81 @@ def push(repo: str, folders: dict[str, Path], *, card: str, files: dict[str, Pat
 
     `folders` and `files` map paths in the repo ("" is its root) to local ones.
     """
-    if missing := [p for p in folders.values() if not p.is_dir()] + [p for p in files.values() if not p.is_file()]:
-        raise KitError(f"{missing[0]} is not there, so nothing was pushed. Check the path, or export the run again.")
-    contents: dict[str, Path | bytes] = {
-        str(PurePosixPath(place, *path.relative_to(folder).parts)): path
-        for place, folder in folders.items()
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    contents = {
+        str(PurePosixPath(place, name)): folder / name for place, folder in folders.items() for name in files_in(folder)
     }
-    contents |= {**files, "README.md": card.encode()}
     superseded = [str(PurePosixPath(place, pattern)) for place in folders for pattern in MODEL_FILES]
     repo, api = check_access(repo, private=private), connect()
-
-    def commit() -> None:
-        stale = [
-            name
-            for name in api.list_repo_files(repo)
-            if name not in contents and any(fnmatch(name, p) and name.count("/") == p.count("/") for p in superseded)
-        ]
-        additions = [CommitOperationAdd(name, content) for name, content in contents.items()]
-        api.create_commit(repo, [*additions, *map(CommitOperationDelete, stale)], commit_message="Upload with GRPO Kit")
-
-    retrying(api, repo, commit)
+    commit(api, repo, {**contents, **files, "README.md": card.encode()}, superseded, "Upload with GRPO Kit")
     return f"{api.endpoint}/{repo}"
+
+
+def commit(api: HfApi, repo: str, files: Mapping[str, Path | bytes], stale: list[str], message: str) -> None:
+    """Add `files`, and delete any others that match the patterns in `stale`."""
+
+    def attempt() -> None:
+        # Listed anew, as an attempt whose answer was lost may have deleted them.
+        others = {name for name in api.list_repo_files(repo) if name not in files}
+        gone = {name for name in others for own in stale if PurePosixPath("/", name).match(f"/{own}")}
+        additions = [CommitOperationAdd(name, content) for name, content in files.items()]
+        api.create_commit(repo, [*additions, *map(CommitOperationDelete, gone)], commit_message=message)
+
+    retrying(api, repo, attempt)
 
 
 def retrying(api: HfApi, repo: str, action: Callable[[], T]) -> T:
     """Run `action`, again while its failure may pass. A lasting failure becomes a KitError that holds no token."""
-    waits = list(RETRY_WAITS)
-    while True:
+
+    def attempt() -> T | _Failure:
         session = get_session()
         if session.timeout.read is None:  # The client's default is to wait on a dead connection for ever.
             session.timeout = httpx.Timeout(SILENCE_SECONDS)
         try:
             return action()
         except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
-            cause, remedy, pause = _diagnose(error, repo)
-        # Out here the client's exception, whose request holds the token, is not chained to ours.
-        cause = cause.replace(str(api.token), "<token>")
-        if pause is None or not waits:
-            raise KitError(f"{cause}. {remedy} The local files are untouched.")
-        pause = min(max(pause, waits.pop(0)), LONGEST_WAIT)
-        say(f"{cause}. Trying again in {pause} s.")
-        time.sleep(pause)
+            # Returned, so that the client's exception, whose request holds the token, is not chained to ours.
+            failure = _diagnose(error, repo)
+            return failure._replace(cause=failure.cause.replace(str(api.token), "<token>"))
+
+    def last(state: Any) -> Any:
+        return state.outcome.result()
+
+    outcome = Retrying(
+        retry=retry_if_result(lambda outcome: isinstance(outcome, _Failure) and outcome.wait is not None),
+        wait=lambda state: min(max(last(state).wait, wait_exponential()(state)), LONGEST_WAIT),
+        stop=stop_after_attempt(ATTEMPTS),
+        before_sleep=lambda state: say(f"{last(state).cause}. Trying again in {state.upcoming_sleep:.0f} s."),
+        retry_error_callback=last,
+    )(attempt)
+    if isinstance(outcome, _Failure):
+        raise KitError(f"{outcome.cause}. {outcome.remedy} The local files are untouched.")
+    return outcome
 
 
-def _diagnose(error: BaseException, repo: str) -> tuple[str, str, int | None]:
-    """What went wrong, the remedy, and the least seconds to wait before another try: None if that cannot help."""
+class _Failure(NamedTuple):
+    cause: str
+    remedy: str
+    wait: int | None = None  # The least seconds before another attempt. None where that cannot help.
+
+
+def _diagnose(error: BaseException, repo: str) -> _Failure:
     while not isinstance(error, httpx.HTTPError | OfflineModeIsEnabled) and error.__cause__:
         error = error.__cause__  # Uploads and downloads wrap what they met.
     if isinstance(error, OfflineModeIsEnabled):
-        return f"{repo} cannot be reached in offline mode", "Unset HF_HUB_OFFLINE.", None
+        return _Failure(f"{repo} cannot be reached in offline mode", "Unset HF_HUB_OFFLINE.")
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
-        return f"A local file for {repo} failed: {error}", "Check the path and the free space.", None
+        return _Failure(f"A local file for {repo} failed: {error}", "Check the path and the free space.")
     if not isinstance(error, HfHubHTTPError):
         cause = f"The connection to the Hub failed for {repo} ({type(error).__name__}: {error})"
-        return cause, "Check the network (on Kaggle, turn Internet on) and try again.", 0
+        return _Failure(cause, "Check the network (on Kaggle, turn Internet on) and try again.", 0)
     status = error.response.status_code
     detail = f"{status}: {error.server_message}" if error.server_message else str(status)
     if status == 401:
-        return f"The Hub does not accept the token ({detail})", NEW_TOKEN, None
+        return _Failure(f"The Hub does not accept the token ({detail})", NEW_TOKEN)
     if status in (403, 404):
-        return f"The token may not write to {repo} ({detail})", f"Check the owner's name. {NEW_TOKEN}", None
+        return _Failure(f"The token may not write to {repo} ({detail})", f"Check the owner's name. {NEW_TOKEN}")
     if status in (408, 429) or status >= 500:
         after = error.response.headers.get("Retry-After", "")
-        state = "is limiting requests" if status == 429 else "is failing"
-        return f"The Hub {state} for {repo} ({detail})", "Try again later.", int(after) if after.isdecimal() else 0
-    return f"The Hub refused the request for {repo} ({detail})", "Mend what it names and try again.", None
+        cause = f"The Hub {'is limiting requests' if status == 429 else 'is failing'} for {repo} ({detail})"
+        return _Failure(cause, "Try again later.", int(after) if after.isdecimal() else 0)
+    return _Failure(f"The Hub refused the request for {repo} ({detail})", "Mend what it names and try again.")

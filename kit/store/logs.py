@@ -2,14 +2,16 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
 
 from kit.core.errors import KitError, say
 from kit.core.images import is_image
-from kit.store.folder import EPISODES, RunFolder, replacing
+from kit.store.folder import EPISODES, RunFolder, exporting, starts_with
 
 FORMAT = 1
 PARTS = ("r_exit", "r_format", "r_outcome")
@@ -24,6 +26,51 @@ _EXPORTED = {
     "logprobs": "logprobs",
     "allowed": "allowed",
 }
+
+
+# Half a surrogate pair is valid in JSON, and no tokenizer takes it.
+_Text = Annotated[str, AfterValidator(str.encode)]
+_Ids = Annotated[list[NonNegativeInt], Field(min_length=1)]
+_Reward = Annotated[FiniteFloat | bool | None, Field(description="a finite number, or null")]
+# Rounding can leave a certain token a little above zero.
+_Logprob = Annotated[FiniteFloat, Field(lt=1e-3)]
+
+
+class _Part(BaseModel):
+    text: _Text | None = None
+    image: Any = None
+
+    def model_post_init(self, _: Any) -> None:
+        if self.text is None and not is_image(self.image):
+            raise ValueError("neither text nor a picture")
+
+
+class _Message(BaseModel):
+    role: _Text
+    content: _Text | list[_Part]
+
+
+class _Turn(BaseModel):
+    """A field's description is what an error asks for."""
+
+    prompt: _Text | list[_Message] = Field(
+        description="text, or a list of chat messages in which any picture is the path of a file that exists"
+    )
+    response: _Text = Field(description="text")
+    r_update: _Reward = None
+    continues: bool | None = Field(None, description="true or false")
+    paused: bool | None = Field(None, description="true or false")
+    prompt_ids: _Ids | None = Field(None, description="a list of token ids")
+    response_ids: _Ids | None = Field(None, description="a list of token ids")
+    logprobs: list[_Logprob] | None = Field(None, description="a list of numbers, none above zero")
+    allowed: list[_Ids | None] | None = Field(None, description="for each token a list of ids, or null")
+
+
+class _Rewards(BaseModel):
+    reward: _Reward = None
+    r_exit: _Reward = None
+    r_format: _Reward = None
+    r_outcome: _Reward = None
 
 
 @dataclass(frozen=True)
@@ -57,24 +104,16 @@ def export_episodes(run_folder_path: str | Path, file: str | Path) -> Path:
     records = [record for record in folder.with_whole_paths(folder.read(EPISODES)) if not record["lost"]]
     if not records:
         raise KitError(f"{folder.path} has logged no episodes. Train for a step or more first.")
-    if out.is_dir() or (out.exists() and folder.path in out.parents and not _is_export(out)):
+    is_export = starts_with(out, f'{{"format": {FORMAT}, "trajectory_id"'.encode())
+    if out.is_dir() or (out.exists() and folder.path in out.parents and not is_export):
         raise KitError(f"{out} is a folder, or one of the run's own files. Name a new file, such as log.jsonl.")
-    try:
-        with replacing(out) as scratch, scratch.open("w", encoding="utf-8") as log:
-            log.writelines(json.dumps(line) + "\n" for line in _exported(records, info["id"][:8]))
-    except OSError as error:
-        raise KitError(f"Cannot write {out} ({error.strerror}). Choose another place.") from None
+    with exporting(out) as scratch, scratch.open("w", encoding="utf-8") as log:
+        log.writelines(json.dumps(line) + "\n" for line in _exported(records, info["id"][:8]))
     if "logprobs" not in records[0]["turns"][0]:
         say(
             'This run kept two episodes a step, as text. Train with log_episodes="all" to keep every one, with its ids.'
         )
     return out
-
-
-def _is_export(path: Path) -> bool:
-    opening = f'{{"format": {FORMAT}, "trajectory_id"'.encode()
-    with path.open("rb") as file:
-        return file.read(len(opening)) == opening
 
 
 def _exported(records: list[dict[str, Any]], run: str) -> Iterator[dict[str, Any]]:
@@ -111,7 +150,7 @@ def _trajectory(line: bytes, place: str) -> Trajectory:
     turns = entry.get("turns")
     if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) for turn in turns)):
         raise KitError(f'{place} has no "turns". Give a list of objects, each with a "prompt" and a "response".')
-    _check_fields(entry, dict.fromkeys(("reward", *PARTS), _NUMBER), place)
+    _check_fields(entry, _Rewards, place)
     for number, turn in enumerate(turns, 1):
         _check_turn(turn, f"{place}, turn {number}")
     names = PARTS if entry.get("reward") is None else ("reward",)
@@ -127,12 +166,12 @@ def _trajectory(line: bytes, place: str) -> Trajectory:
 
 def _check_turn(turn: dict[str, Any], place: str) -> None:
     for name in ("prompt", "response"):
-        if turn.get(name) is None:
+        if turn.get(name) in (None, []):
             raise KitError(
                 f'{place} has no "{name}". Rewards without text give no gradient: log what the model saw as "prompt", '
                 'and what it wrote as "response".'
             )
-    _check_fields(turn, _TURN_FIELDS, place)
+    _check_fields(turn, _Turn, place)
     for name in ("logprobs", "allowed"):
         if turn.get(name) and turn.get("response_ids") and len(turn[name]) != len(turn["response_ids"]):
             raise KitError(f'{place} has "{name}" and "response_ids" of different lengths. Give one for each token.')
@@ -141,59 +180,10 @@ def _check_turn(turn: dict[str, Any], place: str) -> None:
             raise KitError(f'{place} wrote the token {token}, which its "allowed" forbids. Mend or remove the line.')
 
 
-# What a field should be, and the test of that.
-Kind = tuple[str, Callable[[Any], bool]]
-
-
-def _check_fields(entry: dict[str, Any], kinds: dict[str, Kind], place: str) -> None:
-    for name, (wanted, fits) in kinds.items():
-        if entry.get(name) is not None and not fits(entry[name]):
-            raise KitError(f'{place} has {entry[name]!r:.60} as its "{name}". Give {wanted}.')
-
-
-def _is_number(value: Any) -> bool:
-    # NaN fails the comparison too.
-    return isinstance(value, int | float) and abs(value) < 1e30
-
-
-def _is_text(value: Any) -> bool:
-    # Half a surrogate pair is valid in JSON, and no tokenizer takes it.
-    return isinstance(value, str) and value.encode(errors="ignore").decode() == value
-
-
-def _is_message(value: Any) -> bool:
-    if not (isinstance(value, dict) and _is_text(value.get("role"))):
-        return False
-    return _is_text(value.get("content")) or _each(_is_part)(value.get("content"))
-
-
-def _is_part(value: Any) -> bool:
-    return isinstance(value, dict) and (_is_text(value.get("text")) or is_image(value.get("image")))
-
-
-def _is_ids(value: Any) -> bool:
-    return isinstance(value, list) and set(map(type, value)) == {int} and min(value) >= 0
-
-
-def _each(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and bool(value) and all(map(fits, value))
-
-
-_NUMBER: Kind = ("a finite number, or null", _is_number)
-_FLAG: Kind = ("true or false", lambda value: isinstance(value, bool))
-_IDS: Kind = ("a list of token ids", _is_ids)
-_TURN_FIELDS: dict[str, Kind] = {
-    "prompt": (
-        "text, or a list of chat messages in which any picture is the path of a file that exists",
-        lambda value: _is_text(value) or _each(_is_message)(value),
-    ),
-    "response": ("text", _is_text),
-    "r_update": _NUMBER,
-    "continues": _FLAG,
-    "paused": _FLAG,
-    "prompt_ids": _IDS,
-    "response_ids": _IDS,
-    # Rounding can leave a certain token a little above zero.
-    "logprobs": ("a list of numbers, none above zero", _each(lambda value: _is_number(value) and value < 1e-3)),
-    "allowed": ("for each token a list of ids, or null", _each(lambda value: value is None or _is_ids(value))),
-}
+def _check_fields(entry: dict[str, Any], model: type[BaseModel], place: str) -> None:
+    try:
+        model.model_validate(entry, strict=True)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        wanted = model.model_fields[name].description
+        raise KitError(f'{place} has {entry[name]!r:.60} as its "{name}". Give {wanted}.') from None

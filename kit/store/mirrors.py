@@ -7,9 +7,11 @@ import tempfile
 import threading
 from pathlib import Path
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from kit.core.errors import KitError, say
-from kit.store.folder import RUN, file_digest
-from kit.store.stores import FolderStore, HubStore, Store
+from kit.store.folder import RUN, file_digest, files_in
+from kit.store.stores import FolderStore, HubStore
 
 # The hash of each file that the mirror was sent: it tells what is unchanged, and what is ours to delete.
 INDEX = ".mirror.json"
@@ -27,14 +29,13 @@ def open_mirror(target: str) -> "Mirror":
 class Mirror:
     """Use in the order check, restore, send (after each checkpoint), close."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: FolderStore | HubStore) -> None:
         self._store = store
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._request: Path | None = None
         self._worker: threading.Thread | None = None
         self._failure: str | None = None
-        self._hashes: dict[str, tuple[tuple[int, int, int], str]] = {}
 
     def check(self) -> None:
         """Raise KitError unless the mirror can be written, and is empty or holds a run."""
@@ -107,7 +108,7 @@ class Mirror:
         held = {name: digest for name, digest in index.items() if name in names}
         with tempfile.TemporaryDirectory(prefix="grpo-kit-mirror-") as scratch:
             stage = Path(scratch)
-            hashes = self._snapshot(run_folder, held, stage)
+            hashes = _snapshot(run_folder, stage)
             if run_id and _progress(set(hashes)) < _progress(names):
                 raise KitError(f"It has a later checkpoint than {run_folder}. To go on from that, use a new folder.")
             # Written in the reverse of the order read, so a copy cut short never has a checkpoint ahead of the logs.
@@ -119,35 +120,6 @@ class Mirror:
             if changed or stale:
                 (stage / INDEX).write_text(json.dumps(hashes))
                 self._store.update(stage, [*changed, INDEX], stale)
-
-    def _snapshot(self, run_folder: Path, held: dict[str, str], stage: Path) -> dict[str, str]:
-        """Hash the run's files and put the changed ones in `stage`, where they hold still while they are sent."""
-        for _ in range(5):
-            try:
-                # Checkpoints are listed and read first, so whatever is read afterwards is at least as new.
-                checkpoints = _files(run_folder, "checkpoints")
-                hashes = {name: self._stage(run_folder, name, held, stage) for name in [*checkpoints, RUN]}
-                for name in _files(run_folder, ""):
-                    if name not in hashes and not name.startswith("checkpoints/"):
-                        hashes[name] = self._stage(run_folder, name, held, stage)
-                return hashes
-            except FileNotFoundError:  # Pruned or replaced under our hands.
-                continue
-        raise KitError(f"{run_folder} changes faster than it can be read. Save checkpoints less often.")
-
-    def _stage(self, run_folder: Path, name: str, held: dict[str, str], stage: Path) -> str:
-        source, copy = run_folder / name, stage / name
-        status = source.stat()
-        stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
-        if self._hashes.get(name) == (stamp, held.get(name)):
-            return held[name]
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
-        if name.endswith(".jsonl") and not name.startswith("checkpoints/"):
-            os.truncate(copy, copy.read_bytes().rfind(b"\n") + 1)  # Its last line may be half written.
-        digest = file_digest(copy)
-        self._hashes[name] = (stamp, digest)
-        return digest
 
     def _survey(self) -> tuple[set[str], dict[str, str], str | None]:
         """The mirror's files, its index, and the id of its run: None until a first copy has come far enough."""
@@ -181,6 +153,25 @@ class Mirror:
                 raise KitError(f"The mirror {mirror} and the run folder {run} overlap. Put the mirror on another disk.")
 
 
+# A checkpoint may be pruned, or the adapter replaced, while it is read.
+@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(5), reraise=True)
+def _snapshot(run_folder: Path, stage: Path) -> dict[str, str]:
+    """Copy the run's files to `stage`, where they hold still while they are sent, and return their hashes."""
+    # Checkpoints are listed and read first, so whatever is read afterwards is at least as new.
+    names = [f"checkpoints/{name}" for name in files_in(run_folder / "checkpoints")]
+    hashes = {name: _stage(run_folder / name, stage / name) for name in [*names, RUN]}
+    others = [name for name in files_in(run_folder) if name != RUN and not name.startswith("checkpoints/")]
+    return hashes | {name: _stage(run_folder / name, stage / name) for name in filter(_is_mirrored, others)}
+
+
+def _stage(source: Path, copy: Path) -> str:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, copy)
+    if copy.suffix == ".jsonl":
+        os.truncate(copy, copy.read_bytes().rfind(b"\n") + 1)  # Its last line may be half written.
+    return file_digest(copy)
+
+
 def _is_hidden(name: str) -> bool:
     return any(part.startswith(".") for part in name.split("/"))
 
@@ -188,11 +179,6 @@ def _is_hidden(name: str) -> bool:
 def _is_mirrored(name: str) -> bool:
     """Exports are large, and can be made again from the adapter."""
     return not (_is_hidden(name) or name.startswith("merged/") or name.endswith(".gguf"))
-
-
-def _files(run_folder: Path, under: str) -> list[str]:
-    paths = (Path(parent, file) for parent, _, files in os.walk(run_folder / under) for file in files)
-    return sorted(filter(_is_mirrored, (path.relative_to(run_folder).as_posix() for path in paths)))
 
 
 def _progress(names: set[str]) -> str:

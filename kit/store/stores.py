@@ -4,44 +4,25 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Protocol
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import HfApi
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from kit.core.errors import KitError
 from kit.store import hub
+from kit.store.folder import replacing
 
 COLAB_DRIVE = Path("/content/drive")
 COMMITS_PER_SQUASH = 10
 SECONDS_PER_COMMIT = 60
 
 
-class Store(Protocol):
-    atomic: bool  # Whether an update is all or nothing.
-
-    def check(self) -> None:
-        """Raise KitError unless it can be written."""
-
-    def names(self) -> set[str]:
-        """Every file that it holds."""
-
-    def fetch(self, names: list[str], folder: Path) -> None:
-        """Copy these files into `folder`."""
-
-    def update(self, folder: Path, names: list[str], stale: list[str]) -> None:
-        """Take `names` from `folder`, in order, each whole. Then delete `stale`."""
-
-    def rest(self) -> float:
-        """The seconds to leave before the next update."""
-
-
 class FolderStore:
-    atomic = False
+    atomic = False  # An update may be cut short between two files.
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -69,16 +50,14 @@ class FolderStore:
             shutil.copyfile(self.root / name, folder / name)
 
     def update(self, folder: Path, names: list[str], stale: list[str]) -> None:
+        """Take `names` from `folder`, in order, each whole. Then delete `stale`."""
         self.check()
         incoming = self.root / ".incoming"
         shutil.rmtree(incoming, ignore_errors=True)
         try:
             for name in names:
-                (incoming / name).parent.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("rb") as source, (incoming / name).open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
-                    copy.flush()
-                    os.fsync(copy.fileno())
+                with replacing(incoming / name) as copy:
+                    shutil.copyfile(folder / name, copy)
             for name in names:
                 # A new folder, such as a checkpoint, arrives by one rename with all that it holds.
                 unit = next((part for part in Path(name).parents[::-1] if not (self.root / part).exists()), Path(name))
@@ -123,14 +102,8 @@ class HubStore:
             self._call(partial(download, name))
 
     def update(self, folder: Path, names: list[str], stale: list[str]) -> None:
-        def commit() -> None:
-            # A try whose answer was lost may have deleted them already.
-            present = set(self._api.list_repo_files(self._repo))
-            deletions = [CommitOperationDelete(name) for name in stale if name in present]
-            additions = [CommitOperationAdd(name, folder / name) for name in names]
-            self._api.create_commit(self._repo, [*additions, *deletions], commit_message="Mirror the run")
-
-        self._call(commit)
+        with _without_progress_bars():
+            hub.commit(self._api, self._repo, {name: folder / name for name in names}, stale, "Mirror the run")
         self._commits += 1
         self._last_commit = time.monotonic()
         # History keeps every pruned checkpoint. The first commit counts too, since a run may be restarted often.
@@ -144,11 +117,17 @@ class HubStore:
         return max(0.0, self._last_commit + SECONDS_PER_COMMIT - time.monotonic())
 
     def _call(self, action: Callable[[], hub.T]) -> hub.T:
-        """The client would draw a bar for each file, through training's own."""
-        shown = not are_progress_bars_disabled()
-        disable_progress_bars()
-        try:
+        with _without_progress_bars():
             return hub.retrying(self._api, self._repo, action)
-        finally:
-            if shown:
-                enable_progress_bars()
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """The client would draw one for each file, through training's own."""
+    shown = not are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        if shown:
+            enable_progress_bars()

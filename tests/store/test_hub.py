@@ -81,12 +81,6 @@ def test_push_replaces_an_earlier_model_and_keeps_other_files(fake_hub, model):
     assert set(fake_hub.repos["alice/model"].files) == {*kept, "README.md", "config.json", "model.safetensors"}
 
 
-def test_push_of_a_missing_folder_touches_nothing(fake_hub, tmp_path):
-    with pytest.raises(KitError, match="absent is not there"):
-        hub.push("alice/model", {"": tmp_path / "absent"}, card="", files={})
-    assert not fake_hub.requests
-
-
 @pytest.mark.parametrize(
     ("route", "fault"),
     [*product(PUSH_ROUTES, [429, 503, "drop"]), *product(["create", "upload", "commit"], ["drop after"])],

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 from kit.core.errors import KitError, say
 from kit.store.export import ollama
-from kit.store.export.staging import staging
+from kit.store.folder import exporting, replacing, starts_with
 
 CONVERTER, QUANTIZER = "convert_hf_to_gguf.py", "llama-quantize"
 # The converter writes these itself. The rest are made from a 16-bit file by the quantizer.
@@ -31,11 +31,9 @@ def to_gguf(merged: Path, out: Path, *, quantization: str = "q8_0") -> Path:
         raise KitError(f'There is no quantization "{quantization}". Choose from {", ".join(DIRECT + QUANTIZED)}.')
     if out.suffix != ".gguf":
         raise KitError(f"{out} does not end in .gguf. Name a file that does, such as model.gguf.")
-    size = sum(path.stat().st_size for path in merged.glob("model*.safetensors"))
-    if not size or not all((merged / name).exists() for name in ("config.json", "generation_config.json")):
-        raise KitError(f"{merged} holds no merged model. Merge the run first, and pass that folder.")
-    _refuse_to_replace(out, b"GGUF")
-    _refuse_to_replace(modelfile, ollama.HEADER.encode())
+    for path, signature in ((out, b"GGUF"), (modelfile, ollama.HEADER.encode())):
+        if path.exists() and not starts_with(path, signature):
+            raise KitError(f"{path} exists and is not from an earlier export. Move it away, or choose another place.")
     converter = find_tool(CONVERTER)
     quantizer = find_tool(QUANTIZER) if quantization in QUANTIZED else None
 
@@ -43,12 +41,12 @@ def to_gguf(merged: Path, out: Path, *, quantization: str = "q8_0") -> Path:
     ends = json.loads((merged / "generation_config.json").read_bytes()).get("eos_token_id") or []
     text = ollama.modelfile(out.name, tokenizer, ends if isinstance(ends, list) else [ends])
     share = 1.5 if quantizer else 0.6 if quantization == "q8_0" else 1.05
-    with staging(out, needs_bytes=int(size * share)) as scratch:
-        result = scratch / "converted.gguf"
+    size = sum(path.stat().st_size for path in merged.glob("model*.safetensors"))
+    with exporting(out, int(size * share)) as result:
         _run(sys.executable, converter, merged, "--outfile", result, "--outtype", "bf16" if quantizer else quantization)
         if quantizer:
-            _run(quantizer, result, result := scratch / "quantized.gguf", quantization)
-        result.replace(out)
+            with replacing(result) as smaller:
+                _run(quantizer, result, smaller, quantization)
         modelfile.write_text(text, encoding="utf-8")
     if "\nTEMPLATE " not in text:
         say(f"The model has no chat template that Ollama can be given. Add a TEMPLATE to {modelfile} to chat with it.")
@@ -66,15 +64,6 @@ def find_tool(name: str) -> Path:
         if shutil.which(name, path=folder) or (name == CONVERTER and os.path.isfile(folder / name)):
             return (folder / name).absolute()
     raise KitError(f"GGUF export needs llama.cpp's {name}, which is not in LLAMA_CPP or on PATH. {REMEDIES[name]}")
-
-
-def _refuse_to_replace(path: Path, signature: bytes) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(signature)) == signature:
-                return
-    if path.exists():
-        raise KitError(f"{path} exists and is not from an earlier export. Move it away, or choose another place.")
 
 
 def _run(*command: str | Path) -> None:

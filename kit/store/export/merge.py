@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,17 +14,15 @@ from transformers import AutoTokenizer
 from kit.core.errors import KitError, say
 from kit.store.export.base import COMPANIONS, INDEX, SINGLE, StoredTensor, find_base, stored_tensors
 from kit.store.export.rounding import round_in_forward, rounded
-from kit.store.export.staging import staging
 from kit.store.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter, stream
+from kit.store.folder import exporting
 
 RECORD = "merge.json"
 SHARD_BYTES = 10**9  # A shard is in memory until it is written.
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 TOLERANCE_IN_EPS = 8
 MOST_DRIFT = 0.2  # Nats a token. 16-bit arithmetic alone accounts for about a quarter of this.
-MAX_PROBE_TOKENS = 512  # Their logits are in memory together with the output layer.
 COMPARED_POSITIONS = 64
-DEFAULT_PROBE = "A train leaves at nine and covers 120 km in two hours. How fast does it go? It goes at 60 km an hour."
 
 
 def merge(
@@ -32,8 +31,8 @@ def merge(
     *,
     base: str,
     revision: str | None,
-    probe: list[int] | None = None,
-    trained_logprobs: list[float] | None = None,
+    probe: list[int],
+    trained_logprobs: list[float],
     trained_in_4bit: bool = False,
 ) -> dict[str, Any]:
     """Write base + adapter to `out` as a plain transformers model, and return how closely the two agree.
@@ -44,17 +43,8 @@ def merge(
     out = out.expanduser().resolve()
     _refuse_to_replace(out)
     config, lora_tensors = read_adapter(adapter)
-    tokenizer = _load_tokenizer(adapter)
-    if trained_logprobs is not None and len(trained_logprobs) != len(probe or []) - 1:
-        raise KitError(
-            "trained_logprobs needs one value for each token of probe after the first. Pass both, or neither."
-        )
-    ids = torch.tensor(tokenizer.encode(DEFAULT_PROBE) if probe is None else probe)[:MAX_PROBE_TOKENS]
-    if len(ids) < 2 or ids.min() < 0 or ids.max() >= len(tokenizer):
-        raise KitError(
-            "The probe needs two or more token ids, all from the adapter's tokenizer. Mend it, or pass none."
-        )
-
+    if not (adapter / "tokenizer_config.json").exists():
+        raise KitError(f"{adapter} holds no tokenizer. Save the one used in training there, with save_pretrained().")
     source = find_base(base, revision)
     tensors = stored_tensors(source)
     stored_dtype = max(tensors, key=lambda tensor: tensor.numel).dtype
@@ -62,9 +52,10 @@ def merge(
         raise KitError(f"{base} stores its weights as {stored_dtype}. Name its 16-bit original as the base.")
     dtype = torch.float16 if stored_dtype == "F16" else torch.bfloat16
     names = {key.rsplit(".", 2)[0] for key in lora_tensors}
+    ids, size = torch.tensor(probe), sum(2 * tensor.numel for tensor in tensors) + 10**8
 
-    with staging(out, needs_bytes=sum(2 * tensor.numel for tensor in tensors) + 10**8) as scratch, torch.no_grad():
-        model = stream(source, DTYPES[stored_dtype], names, scratch / "base")
+    with exporting(out, size) as merged, TemporaryDirectory() as scratch, torch.no_grad():
+        model = stream(source, DTYPES[stored_dtype], names, Path(scratch, "base"))
         keys = checkpoint_keys(model, [tensor.key for tensor in tensors])
         untrained, _ = _predict(model, ids)
         layers = attach(model, config, lora_tensors)
@@ -73,7 +64,7 @@ def merge(
         by_key = {keys[f"{name}.weight"]: layers[name] for name in names}
         expected, logprobs = _predict(model, ids)
         base_drift = _drift(logprobs, trained_logprobs)
-        keep_rounding = trained_in_4bit and base_drift is not None and base_drift > MOST_DRIFT
+        keep_rounding = trained_in_4bit and base_drift > MOST_DRIFT
         if keep_rounding:
             say(
                 f"On the original 16-bit weights this adapter moves by {base_drift:.2f} nats a token, and would not "
@@ -82,22 +73,17 @@ def merge(
             round_in_forward(by_key, tensors)
             expected, _ = _predict(model, ids)
 
-        merged = scratch / "merged"
         merged.mkdir()
         _write_weights(tensors, by_key, merged, dtype, stored_dtype, keep_rounding)
-        _write_companions(source, adapter, merged, dtype, tokenizer.eos_token_id)
+        _write_companions(source, adapter, merged, dtype)
 
-        actual, logprobs = _predict(stream(merged, dtype, names, scratch / "reloaded"), ids)
+        actual, logprobs = _predict(stream(merged, dtype, names, Path(scratch, "reloaded")), ids)
         report = _compare(actual, expected, untrained, dtype)
         report |= {"logprob_drift": _drift(logprobs, trained_logprobs), "base_drift": base_drift}
         report["kept_rounding"] = keep_rounding
         files = sorted(path.name for path in merged.iterdir())
         (merged / RECORD).write_text(json.dumps({**report, "files": files}, indent=2))
-
         _refuse_to_replace(out)  # Minutes may have passed.
-        if out.exists():
-            out.rename(scratch / "previous")
-        merged.rename(out)
     return report
 
 
@@ -113,12 +99,6 @@ def _refuse_to_replace(out: Path) -> None:
         ours = set()
     if others := {path.name for path in out.iterdir()} - ours:
         raise KitError(f"{out} holds {min(others)}, which no merge wrote. Move it away, or choose another folder.")
-
-
-def _load_tokenizer(adapter: Path) -> Any:
-    if not (adapter / "tokenizer_config.json").exists():
-        raise KitError(f"{adapter} holds no tokenizer. Save the one used in training there, with save_pretrained().")
-    return AutoTokenizer.from_pretrained(adapter)
 
 
 def _write_weights(
@@ -156,7 +136,7 @@ def _write_weights(
         (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": weight_map}, indent=2))
 
 
-def _write_companions(source: Path, adapter: Path, folder: Path, dtype: torch.dtype, eos: int | None) -> None:
+def _write_companions(source: Path, adapter: Path, folder: Path, dtype: torch.dtype) -> None:
     """The base's configs, the training tokenizer with its chat template, and every end token that either knows."""
     for path in (path for pattern in COMPANIONS for path in source.glob(pattern)):
         shutil.copyfile(path, folder / path.name)
@@ -174,7 +154,7 @@ def _write_companions(source: Path, adapter: Path, folder: Path, dtype: torch.dt
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
     generation, trained = read(source / "generation_config.json"), read(adapter / "generation_config.json")
-    ends = [eos]
+    ends = [AutoTokenizer.from_pretrained(adapter).eos_token_id]
     for settings in (trained, generation, config, config.get("text_config", {})):
         value = settings.get("eos_token_id")
         ends += value if isinstance(value, list) else [value]
@@ -192,8 +172,8 @@ def _predict(model: Any, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]
     )
 
 
-def _drift(logprobs: torch.Tensor, trained: list[float] | None) -> float | None:
-    return None if trained is None else (logprobs - torch.tensor(trained[: len(logprobs)])).abs().mean().item()
+def _drift(logprobs: torch.Tensor, trained: list[float]) -> float:
+    return (logprobs - torch.tensor(trained)).abs().mean().item()
 
 
 def _compare(

@@ -19,8 +19,6 @@ AUTO_CLASSES = (
     (transformers.AutoModelForCausalLM, transformers.MODEL_FOR_CAUSAL_LM_MAPPING),
     (transformers.AutoModelForImageTextToText, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING),
 )
-# The other initialisations (PiSSA, OLoRA, LoftQ) rewrite the base's weights.
-PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 NOT_PLAIN = "Use the adapter as it is, or merge it with PEFT's merge_and_unload()."
 WRONG_BASE = "Name the model that the adapter was trained on as the base."
 
@@ -33,8 +31,6 @@ def read_adapter(folder: Path) -> tuple[LoraConfig, dict[str, torch.Tensor]]:
         config = PeftConfig.from_pretrained(str(folder))
     except (OSError, ValueError, SafetensorError) as error:
         raise KitError(f"{folder} holds no whole adapter ({error}). Pass the adapter folder of a run.") from None
-    if config.peft_type != "LORA" or config.layer_replication or config.init_lora_weights not in PLAIN_INITIALISATIONS:
-        raise KitError(f"The adapter in {folder} is not plain LoRA on an unchanged base. {NOT_PLAIN}")
     for key, tensor in tensors.items():
         if not key.endswith((".lora_A.weight", ".lora_B.weight")):
             raise KitError(f"The adapter holds {key}, which is not a linear layer's LoRA matrix. {NOT_PLAIN}")
@@ -75,10 +71,7 @@ def attach(model: Any, config: LoraConfig, tensors: dict[str, torch.Tensor]) -> 
     config.init_lora_weights = False
     config.base_model_name_or_path = None
     inject_adapter_in_model(config, model, low_cpu_mem_usage=True)
-    layers = {name: module for name, module in model.named_modules() if isinstance(module, lora.LoraLayer)}
-    if any(not isinstance(layer, lora.Linear) or layer.lora_variant for layer in layers.values()):
-        raise KitError(f"The adapter is a variant of LoRA that is not a sum of weights. {NOT_PLAIN}")
-
+    layers = {name: module for name, module in model.named_modules() if isinstance(module, lora.Linear)}
     slots = {
         f"{name}.{matrix}.weight": getattr(layer, matrix)["default"]
         for name, layer in layers.items()

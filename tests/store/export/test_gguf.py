@@ -19,6 +19,7 @@ from kit.core.errors import KitError
 from kit.store.export.gguf import CONVERTER, QUANTIZER, find_tool, to_gguf
 from kit.store.export.merge import merge
 from kit.store.export.ollama import go_template
+from tests.store.export.test_merge import PROBE, scores
 
 TEMPLATE = "<s>{% for m in messages %}[{{ m.role }}]{{ m.content }}<end>{% endfor %}[assistant]"
 TURNS = (
@@ -94,7 +95,6 @@ def test_where_the_tools_are_found(tools, monkeypatch, setting):
     [
         ("llama.cpp/build/bin/llama-quantize", None, "needs none"),
         ("llama.cpp/convert_hf_to_gguf.py", "import absent_package", "(?s)Install the missing.*absent_package"),
-        ("merged/model.safetensors", None, "no merged model"),
         ("out/model.gguf", "mine", "not from an earlier export"),
         ("out/Modelfile", "FROM mine", "not from an earlier export"),
     ],
@@ -152,7 +152,8 @@ def real(tmp_path_factory):
                 torch.nn.init.normal_(parameter, std=0.02)
         model.save_pretrained(folder / "adapter", save_embedding_layers=False)
         AutoTokenizer.from_pretrained(base).save_pretrained(folder / "adapter")
-        merge(folder / "adapter", merged, base=base, revision=None)
+        logits = model.eval()(torch.tensor([PROBE])).logits[0]
+        merge(folder / "adapter", merged, base=base, revision=None, probe=PROBE, trained_logprobs=scores(logits))
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(merged, dtype="float32"),
         AutoTokenizer.from_pretrained(merged),

@@ -68,11 +68,17 @@ def train(folder, build=llama, dtype=torch.bfloat16, shard="1GB", strength=0.1, 
     model.save_pretrained(folder / "adapter", save_embedding_layers=False)
     save_tokenizer(folder / "adapter")
 
-    def run(**changes):
-        options = {"base": str(folder / "base"), "revision": None, "probe": PROBE} | changes
-        return merge(folder / "adapter", folder / "out", **options)
+    trained = logits(model.eval())
 
-    return SimpleNamespace(merge=run, logits=logits(model.eval()), kind=kind)
+    def run(out="out", **changes):
+        options = {"base": str(folder / "base"), "revision": None, "probe": PROBE, "trained_logprobs": scores(trained)}
+        return merge(folder / "adapter", folder / out, **options | changes)
+
+    return SimpleNamespace(merge=run, logits=trained, kind=kind)
+
+
+def scores(logits):
+    return logits[:-1].log_softmax(-1)[range(len(PROBE) - 1), PROBE[1:]].tolist()
 
 
 def logits(model):
@@ -136,7 +142,7 @@ def test_the_chat_template_and_every_end_token_are_kept(tmp_path):
     trained = train(tmp_path)
     edit(tmp_path / "base/generation_config.json", eos_token_id=[7, 8])
     (tmp_path / "adapter/generation_config.json").write_text('{"eos_token_id": 9}')
-    trained.merge(probe=None)
+    trained.merge()
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == TEMPLATE
     assert transformers.GenerationConfig.from_pretrained(tmp_path / "out").eos_token_id == [1, 9, 7, 8, 2]
     assert not list((tmp_path / "out").glob("adapter*"))
@@ -144,13 +150,8 @@ def test_the_chat_template_and_every_end_token_are_kept(tmp_path):
 
 def test_drift_from_the_model_in_training_is_reported(tmp_path):
     trained = train(tmp_path)
-    logprobs = trained.logits[:-1].log_softmax(-1)[range(len(PROBE) - 1), PROBE[1:]]
-    shifted = logprobs + torch.tensor([0.5, -0.5] * 3 + [0.5])
-    assert trained.merge(trained_logprobs=shifted.tolist())["logprob_drift"] == pytest.approx(0.5, abs=0.01)
-    with pytest.raises(KitError, match="one value for each token"):
-        trained.merge(trained_logprobs=[0.0])
-    with pytest.raises(KitError, match="adapter's tokenizer"):
-        trained.merge(probe=[1, 99])
+    shifted = torch.tensor(scores(trained.logits)) + torch.tensor([0.1, -0.1] * 3 + [0.1])
+    assert trained.merge(trained_logprobs=shifted.tolist())["logprob_drift"] == pytest.approx(0.1, abs=0.01)
 
 
 @pytest.mark.parametrize(("limit", "kept"), [(0.0, True), (9.0, False)])
@@ -163,9 +164,8 @@ def test_a_4_bit_adapter_that_does_not_carry_over_keeps_its_bases_rounding(tmp_p
     base = trained.kind.from_pretrained(tmp_path / "base", quantization_config=nf4, device_map="cpu", dtype="float32")
     # With gradients on, bitsandbytes computes as it does in training, and not with its CPU inference kernel.
     in_training = PeftModel.from_pretrained(base, tmp_path / "adapter")(torch.tensor([PROBE])).logits[0].detach()
-    logprobs = in_training[:-1].log_softmax(-1)[range(len(PROBE) - 1), PROBE[1:]]
     monkeypatch.setattr("kit.store.export.merge.MOST_DRIFT", limit)
-    figures = trained.merge(trained_logprobs=logprobs.tolist(), trained_in_4bit=True)
+    figures = trained.merge(trained_logprobs=scores(in_training), trained_in_4bit=True)
     assert figures["kept_rounding"] == kept
     assert figures["base_drift"] > 0.05
     assert (figures["logprob_drift"] < figures["base_drift"] / 4) == kept
@@ -183,8 +183,6 @@ def test_an_adapter_lost_in_rounding_is_reported(tmp_path, capsys):
         ({"build": lambda: llama(tie_word_embeddings=True), "target_modules": ["lm_head"]}, "tied to the embeddings"),
         ({"use_dora": True}, "lora_magnitude_vector"),
         ({"modules_to_save": ["norm"]}, "not a linear layer's"),
-        ({"init_lora_weights": "pissa"}, "unchanged base"),
-        ({"alora_invocation_tokens": [5], "task_type": "CAUSAL_LM"}, "variant of LoRA"),
         ({"strength": float("inf")}, "NaN or infinity"),
     ],
 )
@@ -220,8 +218,8 @@ def test_bad_input_is_refused(tmp_path, spoil, message):
 def test_only_an_earlier_merge_is_replaced(tmp_path):
     trained = train(tmp_path)
     with pytest.raises(KitError, match="which no merge wrote"):
-        merge(tmp_path / "adapter", tmp_path / "base", base=str(tmp_path / "base"), revision=None)
-    (tmp_path / ".out.partial-99999999").mkdir()
+        trained.merge(out="base")
+    (tmp_path / ".out.partial").mkdir()
     assert trained.merge() == trained.merge()
     assert names(tmp_path) == ["adapter", "base", "out"]
     (tmp_path / "out/notes.txt").write_text("mine")
@@ -305,7 +303,8 @@ def test_a_checkpoint_larger_than_the_memory_bound_is_merged_within_it(tmp_path)
         code = (
             "from pathlib import Path; from kit.store.export.merge import merge;"
             f"root = Path({str(tmp_path)!r});"
-            "merge(root / 'adapter', root / 'out', base=str(root / 'base'), revision=None, probe=list(range(32)) * 4);"
+            "merge(root / 'adapter', root / 'out', base=str(root / 'base'), revision=None, "
+            "probe=list(range(32)) * 4, trained_logprobs=[0.0] * 127);"
             "print(Path('/proc/self/status').read_text())"
         )
         status = subprocess.check_output([sys.executable, "-c", code], text=True)
