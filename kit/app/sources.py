@@ -1,6 +1,5 @@
 """Finding a task by name, and building it again from what a run folder says of it."""
 
-import importlib
 import importlib.util
 import inspect
 import os
@@ -10,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import kit.tasks as tasks
 from kit.core.errors import KitError
 from kit.core.options import check_names
 from kit.envs import Task, connect
-from kit.envs import repeatable as repeatable
 from kit.envs.builders import storable
 from kit.envs.remote.address import Address
 from kit.envs.remote.task import remote_task
@@ -68,7 +67,6 @@ def _builder(name: str) -> tuple[Any, str | None]:
     """What the name stands for and, if that is in a file, its whole name."""
     file, _, attribute = name.rpartition(":")
     if not file:
-        tasks = importlib.import_module("kit.tasks")
         if name.replace("-", "_") not in tasks.__all__:
             known = ", ".join(task.replace("_", "-") for task in tasks.__all__)
             if name.endswith((".yaml", ".yml")):

@@ -6,17 +6,22 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from math import isfinite
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from kit.core.episodes import Env, Episode, Observation, Row, Step, Turn
 from kit.core.errors import EnvUnavailable, KitError
 from kit.envs.task import Task
 
-if TYPE_CHECKING:
-    from kit.engine.policy import Policy
-    from kit.engine.sampling.drafts import Decoding
-
 MOST_THREADS = 64
+
+
+class Policy(Protocol):
+    """What a rollout needs of the engine's policy."""
+
+    chat: Any
+    longest_context: int
+
+    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Any) -> list[Any]: ...
 
 
 class Game:
@@ -99,10 +104,10 @@ class Game:
 
 
 def roll_out(
-    policy: "Policy",
+    policy: Policy,
     task: Task,
     rows: list[Row],
-    decoding: "Decoding",
+    decoding: Any,
     seed: str,
     before: Callable[[Row, Env], None] | None = None,
 ) -> list[Episode]:
@@ -159,7 +164,7 @@ def _mapping(task: Task, threads: int = MOST_THREADS) -> Iterator[Callable[..., 
         yield lambda function, *arguments: list(mapper(function, *arguments))
 
 
-def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding", longest: int) -> dict[Game, Turn]:
+def _next_turns(policy: Policy, games: list[Game], decoding: Any, longest: int) -> dict[Game, Turn]:
     waiting, contexts, decodings = [], [], []
     for game in games:
         if game.observation is None:
@@ -183,16 +188,8 @@ def _next_turns(policy: "Policy", games: list[Game], decoding: "Decoding", longe
         assert game.observation is not None
         text = policy.chat.text(draft.tokens, continued=bool(game.reply_so_far))
         cut_off = not draft.paused and draft.tokens[-1] not in decoding.end_ids
-        result[game] = Turn(
-            game.observation,
-            text,
-            draft.context,
-            draft.tokens,
-            draft.logprobs,
-            draft.masks,
-            cut_off,
-            paused=draft.paused,
-        )
+        sampled = draft.context, draft.tokens, draft.logprobs, draft.masks
+        result[game] = Turn(game.observation, text, *sampled, cut_off, paused=draft.paused)
     return result
 
 

@@ -10,9 +10,11 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 from kit.core.actions import content_text
+from kit.core.episodes import Row
 from kit.core.errors import EnvUnavailable, KitError, say
 
 Reward = Callable[..., Any]
@@ -23,8 +25,18 @@ Rewards = Weighted | Iterable[Weighted] | Mapping[str, Weighted]
 _MANY = ("completions", "replies", "responses", "outputs", "texts")
 _ONE = ("completion", "reply", "response", "output", "text")
 _REPLY_NAMES = [name for pair in zip(_MANY, _ONE, strict=True) for name in pair]
+_UNSCORED = object()
 # Matched by name, so that httpx, requests, aiohttp and the API clients need not be imported.
 _OUTAGE = re.compile(r"Connection(Error|Closed)|Timeout|TransportError")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One reply to score."""
+
+    row: Row
+    reply: str
+    ids: list[int] | None = None
 
 
 class Scorer:
@@ -37,11 +49,9 @@ class Scorer:
             function, weight = entry if _is_pair(entry) else (entry, 1.0)
             if not callable(function):
                 raise KitError(f"A reward must be a function or a (function, weight) pair, not {entry!r}.")
-            name = stem = given or _name(function)
-            for number in itertools.count(2):
-                if name not in self.functions:
-                    break
-                name = f"{stem}_{number}"
+            stem = given or _name(function)
+            numbered = (f"{stem}_{number}" for number in itertools.count(2))
+            name = next(name for name in itertools.chain([stem], numbered) if name not in self.functions)
             if not math.isfinite(weight):
                 raise KitError(f'The weight of reward "{name}" is {weight}. Give a finite number.')
             self.functions[name], self.weights[name] = function, float(weight)
@@ -51,37 +61,18 @@ class Scorer:
         self._callers = [_Caller(name, function) for name, function in self.functions.items()]
 
     def __call__(
-        self,
-        rows: list[dict[str, Any]],
-        replies: list[str],
-        completion_ids: list[list[int]] | None = None,
-        **extras: Any,
+        self, rows: list[Row], replies: list[str], completion_ids: list[list[int]] | None = None, **extras: Any
     ) -> list[dict[str, float] | None]:
         """Each reply's unweighted values by name; None where a function was unavailable or none applied.
 
         `extras`, such as TRL's `trainer_state`, go unchanged to the functions that take them.
         """
-        parts: list[dict[str, float]] = [{} for _ in replies]
-        unscored: set[int] = set()
+        samples = list(map(Sample, rows, replies, completion_ids or itertools.repeat(None)))
         # All calls start before any is awaited, so that async ones overlap.
-        pending = [
-            _Call(caller, indices, rows, replies, completion_ids, extras)
-            for caller in self._callers
-            for indices in caller.batches(len(replies))
-        ]
-        try:
-            for call in pending:
-                values = call.values()
-                if values is None:
-                    unscored.update(call.indices)
-                    continue
-                for index, value in zip(call.indices, values, strict=True):
-                    if value is not None:
-                        parts[index][call.caller.name] = value
-        finally:
-            for call in pending:
-                call.future.cancel()
-        return [part if part and index not in unscored else None for index, part in enumerate(parts)]
+        started = {c.name: [c.start(batch, extras) for batch in c.batches(samples)] for c in self._callers}
+        columns = {name: [value for finish in calls for value in finish()] for name, calls in started.items()}
+        parts = [{name: own[at] for name, own in columns.items() if own[at] is not None} for at in range(len(samples))]
+        return [part if part and _UNSCORED not in part.values() else None for part in parts]
 
 
 def _is_pair(entry: object) -> bool:
@@ -142,13 +133,48 @@ class _Caller:
             raise KitError(f'Reward "{self.name}" never sees the reply. Give it a parameter `reply` or `completions`.')
         return first
 
-    def batches(self, count: int) -> list[range]:
-        return [range(count)] if self.batched and count else [range(index, index + 1) for index in range(count)]
+    def batches(self, samples: list[Sample]) -> list[list[Sample]]:
+        return [samples] if self.batched and samples else [[sample] for sample in samples]
 
-    def call(
-        self, rows: list[dict[str, Any]], replies: list[str], ids: list[list[int]] | None, extras: dict[str, Any]
-    ) -> Callable[[], Any]:
+    def start(self, batch: list[Sample], extras: dict[str, Any]) -> Callable[[], list[Any]]:
+        """Call the function. What is returned waits for a checked value for each reply."""
+        shapes, future = set(self.wants_messages), _started(self._bound(batch, extras))
+
+        def finish() -> list[Any]:
+            error = future.exception()
+            if shapes != self.wants_messages:
+                return self.start(batch, extras)()
+            return self._failed(error, batch) if error else self._checked(future.result(), batch)
+
+        return finish
+
+    def _failed(self, error: BaseException, batch: list[Sample]) -> list[Any]:
+        if not _is_outage(error):
+            where = f" on the reply {batch[0].reply[:80]!r}" if len(batch) == 1 else ""
+            raise KitError(
+                f'Reward "{self.name}" raised {type(error).__name__}{where}: {str(error).rstrip(".")}. '
+                "It must score any reply, or return None where it does not apply."
+            ) from error
+        if not self.warned:
+            self.warned = True
+            say(f'Reward "{self.name}" is unavailable ({error!r}). Replies are left unscored while that lasts.')
+        return [_UNSCORED] * len(batch)
+
+    def _checked(self, result: Any, batch: list[Sample]) -> list[float | None]:
+        result = result.tolist() if hasattr(result, "tolist") else result
+        if not self.batched:
+            result = [result]
+        elif not isinstance(result, list | tuple) or len(result) != len(batch):
+            got = f"{len(result)} values" if isinstance(result, list | tuple) else repr(result)[:80]
+            raise KitError(
+                f'Reward "{self.name}" returned {got} for {len(batch)} completions. Return a list with one number '
+                "for each, or name its parameter `reply` to score one at a time."
+            )
+        return [_number(self.name, value, sample.reply) for value, sample in zip(result, batch, strict=True)]
+
+    def _bound(self, batch: list[Sample], extras: dict[str, Any]) -> Callable[[], Any]:
         """The function, with the arguments that it takes bound to it."""
+        rows = [sample.row for sample in batch]
         columns = list(dict.fromkeys(column for row in rows for column in row))
         offered: dict[str, Any] = {column: [row.get(column) for row in rows] for column in columns}
         for column in columns:  # A spreadsheet's "Test Cases" can only be asked for as `test_cases`.
@@ -159,8 +185,8 @@ class _Caller:
         elif "row" in self.parameters:
             offered.setdefault("row", rows)
         offered[self.prompt] = [self._shaped(self.prompt, "user", row.get("prompt", "")) for row in rows]
-        offered[self.reply] = [self._shaped(self.reply, "assistant", reply) for reply in replies]
-        offered["completion_ids"] = ids
+        offered[self.reply] = [self._shaped(self.reply, "assistant", sample.reply) for sample in batch]
+        offered["completion_ids"] = None if batch[0].ids is None else [sample.ids for sample in batch]
         if not self.batched:
             offered = {name: values and values[0] for name, values in offered.items()}
         offered |= extras
@@ -221,65 +247,16 @@ class _Text(str):
         return str, (str(self),)
 
 
-class _Call:
-    """One call of a function on some of the replies, started at once and read later."""
-
-    def __init__(
-        self,
-        caller: _Caller,
-        indices: range,
-        rows: list[dict[str, Any]],
-        replies: list[str],
-        ids: list[list[int]] | None,
-        extras: dict[str, Any],
-    ) -> None:
-        span = slice(indices.start, indices.stop)
-        self.caller, self.indices, self.replies = caller, indices, replies[span]
-        self._arguments = rows[span], self.replies, ids and ids[span], extras
-        self._start()
-
-    def _start(self) -> None:
-        self._shapes = set(self.caller.wants_messages)
-        function = self.caller.call(*self._arguments)
-        self.future: Future[Any] = Future()
-        try:
-            result = function()
-            if inspect.isawaitable(result):
-                self.future = asyncio.run_coroutine_threadsafe(_awaited(result), _background_loop())
-            else:
-                self.future.set_result(list(result) if isinstance(result, Iterator) else result)
-        except Exception as error:
-            self.future.set_exception(error)
-
-    def values(self) -> list[float | None] | None:
-        """A checked value for each reply, or None in an outage."""
-        error = self.future.exception()
-        if self._shapes != self.caller.wants_messages:
-            self._start()
-            return self.values()
-        name = self.caller.name
-        if error is not None and _is_outage(error):
-            if not self.caller.warned:
-                self.caller.warned = True
-                say(f'Reward "{name}" is unavailable ({error!r}). Replies are left unscored while that lasts.')
-            return None
-        if error is not None:
-            where = f" on the reply {self.replies[0][:80]!r}" if len(self.replies) == 1 else ""
-            raise KitError(
-                f'Reward "{name}" raised {type(error).__name__}{where}: {str(error).rstrip(".")}. '
-                "It must score any reply, or return None where it does not apply."
-            ) from error
-        result = self.future.result()
-        result = result.tolist() if hasattr(result, "tolist") else result
-        if not self.caller.batched:
-            result = [result]
-        elif not isinstance(result, list | tuple) or len(result) != len(self.replies):
-            got = f"{len(result)} values" if isinstance(result, list | tuple) else repr(result)[:80]
-            raise KitError(
-                f'Reward "{name}" returned {got} for {len(self.replies)} completions. Return a list with one number '
-                "for each, or name its parameter `reply` to score one at a time."
-            )
-        return [_number(name, value, reply) for value, reply in zip(result, self.replies, strict=True)]
+def _started(function: Callable[[], Any]) -> Future[Any]:
+    future: Future[Any] = Future()
+    try:
+        result = function()
+        if inspect.isawaitable(result):
+            return asyncio.run_coroutine_threadsafe(_awaited(result), _background_loop())
+        future.set_result(list(result) if isinstance(result, Iterator) else result)
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 def _number(name: str, value: Any, reply: str) -> float | None:

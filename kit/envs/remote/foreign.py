@@ -97,7 +97,7 @@ class ServerEnv:
 
 def foreign_task(http: Http, options: Options, known_task: str | None) -> RemoteTask:
     """`known_task` names the task whose own options these are, and whose actions the server must take."""
-    url, resets = http.address.url, options.resets
+    url, resets = http.address.url, options.reset
     tried = [{"seed": number, **resets[0]} for number in range(survey.ROWS_TRIED)]
     sockets = survey.count_sockets(http, options.connections or CONNECTIONS)
     published = survey.read_published(http, bool(sockets))
@@ -147,7 +147,7 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
 
 
 def _rows(options: Options) -> list[Row]:
-    resets, seeds = options.resets, range(options.rows)
+    resets, seeds = options.reset, range(options.rows)
     if not options.curriculum:
         return [{"seed": seed, **resets[seed % len(resets)]} for seed in seeds]
     return [{"seed": seed, STAGE: (stage := seed * len(resets) // len(seeds)), **resets[stage]} for seed in seeds]

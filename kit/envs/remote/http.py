@@ -1,15 +1,14 @@
 """Calls that may fail: time-outs, retries with back-off, and waiting for a server to come up."""
 
 import functools
-import itertools
-import random
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import httpx
+import tenacity
 
 from kit.core.errors import EnvUnavailable, KitError, say
 from kit.envs.remote.address import Address, is_loopback
@@ -39,31 +38,31 @@ class Backoff:
 
     def retry(self, call: Callable[[], T], holding: Callable[[], AbstractContextManager] = nullcontext) -> T:
         """Repeat `call` while it raises Outage. Each try is made inside `holding`, and the waits outside it."""
-        spent = 0.0
-        for tries in itertools.count(1):
+        seconds: list[float] = []
+
+        def attempt() -> T:
             with holding():
                 began = time.monotonic()
                 since, latest, reason = self._silence or (began, began, "")
                 if latest - since >= self.patience and began - latest < REST:
-                    break
+                    raise EnvUnavailable(reason)
                 try:
                     result = call()
                 except Outage as outage:
-                    now, reason = time.monotonic(), str(outage)
-                    since = (self._silence or (now,))[0]
-                    self._silence = since, now, reason
-                else:
-                    self.answered()
-                    return result
-            # The first try is free, so that one which timed out is still repeated.
-            spent += now - began if tries > 1 else 0.0
-            if spent >= self.patience:
-                break
-            # Waits grow fast while the server is silent, and slowly while it answers other calls.
-            wait = min(LONGEST_WAIT, max((now - since) / 2, 0.005 * tries)) * random.uniform(0.7, 1.0)
-            time.sleep(wait)
-            spent += wait
-        raise EnvUnavailable(reason)
+                    now = time.monotonic()
+                    self._silence = (self._silence or (now,))[0], now, str(outage)
+                    seconds.append(now - began)
+                    raise
+                self.answered()
+                return result
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Outage),
+            wait=tenacity.wait_random_exponential(0.005, min(LONGEST_WAIT, self.patience / 4), exp_base=1.5),
+            # The first try is free, so that one which timed out is still repeated. So is queueing for a place.
+            stop=lambda tries: sum(seconds[1:]) + tries.idle_for >= self.patience,
+            reraise=True,
+        )(attempt)
 
 
 class Http:
@@ -103,20 +102,13 @@ class Http:
 
     def wait_until_up(self, path: str = "/health", seconds: float | None = None) -> None:
         """Any answer of the server's own will do, as not every server has this route."""
-        seconds, announced = seconds or self.backoff.patience, False
-
-        def once() -> None:
-            nonlocal announced
-            try:
-                self._send_expecting_no_crash("GET", path)
-            except Outage:
-                if not announced:
-                    say(f"Waiting up to {seconds:g} s for {self.address.url}.")
-                announced = True
-                raise
-
+        seconds, ask = seconds or self.backoff.patience, lambda: self._send_expecting_no_crash("GET", path)
+        with suppress(Outage):
+            ask()
+            return
+        say(f"Waiting up to {seconds:g} s for {self.address.url}.")
         try:
-            Backoff(seconds).retry(once)
+            Backoff(seconds).retry(ask)
         except EnvUnavailable as outage:
             raise KitError(f"After {seconds:g} s, {outage}. Start the server, or check its address.") from None
 

@@ -4,7 +4,7 @@ import json
 import math
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -66,19 +66,6 @@ class Answer:
         return cls(shown, float(reward), any(body.get(name) for name in ("done", "terminated", "truncated")), facts)
 
 
-class Link(Protocol):
-    """After an Outage a link is closed and never used again, as a late answer would pass for the next one."""
-
-    def reset(self, data: dict[str, Any]) -> Answer: ...
-
-    def step(self, action: dict[str, Any]) -> Answer: ...
-
-    def intact(self) -> bool:
-        """Whether the episode is still where the last call left it."""
-
-    def close(self) -> None: ...
-
-
 class Socket:
     """One connection, which to an OpenEnv server is one environment."""
 
@@ -114,6 +101,7 @@ class Socket:
             self._ask({"type": "state"})
 
     def intact(self) -> bool:
+        """Whether the episode is still where the last call left it."""
         return True
 
     def close(self) -> None:
@@ -219,6 +207,10 @@ class Routes:
         if self.guard == "state":
             with suppress(Outage):
                 self._state = self.http.send("GET", "/state").content
+
+
+# After an Outage a link is closed and never used again, as a late answer would pass for the next one.
+Link = Socket | Routes
 
 
 def _without_bookkeeping(fields: Any) -> dict[str, Any]:
