@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, Self
 
 import psutil
 
@@ -34,7 +33,7 @@ class Result:
     ok: bool
 
 
-class Sandbox:
+class Sandbox(contextlib.AbstractContextManager):
     """A Python process of its own, in a folder of its own. Variables and files last from one `run` to the next.
 
     files: text by relative path, written to the folder, from which they can be imported.
@@ -62,9 +61,6 @@ class Sandbox:
         self._link: Link | None = None
         self._lock = threading.RLock()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -87,8 +83,8 @@ class Sandbox:
     def close(self) -> None:
         """End the process and remove the folder. Another `run` would start afresh."""
         with self._lock:
-            if self._link is not None:
-                link, self._link = self._link, None
+            link, self._link = self._link, None
+            if link:
                 link.close()
 
     @staticmethod
@@ -97,18 +93,17 @@ class Sandbox:
         return _protections(worker_for(()).guards)
 
     def _call(self, link: Link, code: str) -> Result:
-        request = json.dumps(code).encode() + b"\n"
         printed, answer = bytearray(), bytearray()
         most = MB + 12 * self._output_chars  # JSON spends up to 12 bytes on a character.
         meter = Meter(link.pid)
+        with contextlib.suppress(OSError):  # A box that is dead, or does not listen, is found out below.
+            link.channel.sendall(json.dumps(code).encode() + b"\n")
         with selectors.DefaultSelector() as selector:
             selector.register(link.output, selectors.EVENT_READ, printed)
-            selector.register(link.channel, selectors.EVENT_READ | selectors.EVENT_WRITE, answer)
+            selector.register(link.channel, selectors.EVENT_READ, answer)
             while not answer.endswith(b"\n") and link.channel in selector.get_map():
-                for key, events in selector.select(WATCH_SECONDS):
-                    if events & selectors.EVENT_WRITE and not (request := link.send(request)):
-                        selector.modify(link.channel, selectors.EVENT_READ, answer)
-                    if events & selectors.EVENT_READ and not link.receive(key.fd, key.data, most):
+                for key, _ in selector.select(WATCH_SECONDS):
+                    if not link.receive(key.fd, key.data, most):
                         selector.unregister(key.fileobj)
                 if len(printed) + len(answer) > most:
                     return self._stopped(link, printed, "it printed too much")
@@ -148,7 +143,7 @@ class Meter:
         self.seconds = self.wall = self._asleep = 0.0
         self.resident = 0
         self._start = time.monotonic()
-        self._process: Any = None
+        self._process: psutil.Process | None = None
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             self._process, self._before = process, sum(process.cpu_times()[:2])

@@ -26,6 +26,7 @@ MS_NOSUID_NODEV_NOEXEC = 2 | 4 | 8
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 1, 22, 38
 LANDLOCK_CREATE, LANDLOCK_ADD, LANDLOCK_RESTRICT = 444, 445, 446
 WRITE_FILE, READ_FILE, READ_DIR = 2, 4, 8
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 REFUSED_EVENTS = dict.fromkeys(("socket.__new__", "socket.getaddrinfo", "socket.gethostbyname"), "has no network")
 REFUSED_EVENTS |= dict.fromkeys(("os.kill", "os.killpg"), "sends no signals")
@@ -45,6 +46,8 @@ def confine(guards: list[str], memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (FOLDER_BYTES, FOLDER_BYTES))
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    with contextlib.suppress(OSError):  # Landlock and seccomp need this.
+        _linux("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     libraries = _libraries()
     apply: dict[str, Callable[[], None]] = {
         "memory rlimit": lambda: _limit_memory(memory),
@@ -143,7 +146,6 @@ def _become_nobody() -> None:
 
 
 def _drop_capabilities() -> None:
-    _linux("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _linux("capset", ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24))
 
 
@@ -156,7 +158,6 @@ def _landlock(libraries: list[Path]) -> None:
             descriptor = os.open(path, os.O_PATH)
             _linux("syscall", LANDLOCK_ADD, rules, 1, struct.pack("=Qi", rights, descriptor), 0)
             os.close(descriptor)
-    _linux("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _linux("syscall", LANDLOCK_RESTRICT, rules, 0)
     os.close(rules)
 
@@ -175,7 +176,6 @@ def _readable(library: Path) -> Iterator[tuple[Path, int]]:
 
 def _seccomp() -> None:
     program = ctypes.create_string_buffer(seccomp.program(os.uname().machine, os.getpid()))
-    _linux("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _linux("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(program)), 0, 0)
 
 
@@ -194,9 +194,7 @@ def _audit(libraries: list[Path]) -> None:
         if event in REFUSED_EVENTS:
             raise PermissionError(f"The sandbox {REFUSED_EVENTS[event]}.")
         if event == "open":
-            keep_to(
-                own if arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC) else readable, arguments[0]
-            )
+            keep_to(own if arguments[2] & WRITING else readable, arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             keep_to(readable, arguments[0])
         for path in arguments[: CHANGING_EVENTS.get(event, 0)]:

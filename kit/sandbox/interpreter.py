@@ -61,8 +61,7 @@ def serve(requests: BinaryIO, chars: int, memory: int) -> None:
 
 def _execute(code: str, name: str, variables: dict[str, Any]) -> None:
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
-    tree = compile(code, name, "exec", ast.PyCF_ONLY_AST)
-    assert isinstance(tree, ast.Module)
+    tree: Any = compile(code, name, "exec", ast.PyCF_ONLY_AST)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     exec(compile(tree, name, "exec"), variables)
     if isinstance(last, ast.Expr):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,24 +36,16 @@ BOOT = (
 )
 
 
+@dataclass
 class Link:
     """One box: a channel for code, its printed output, and a leash. The worker ends a box whose leash is let go."""
 
-    pid: int
-    folder: str
-    idle_bytes: int
-
-    def __init__(self, channel: socket.socket, output: socket.socket, leash: socket.socket) -> None:
-        self.channel, self.output, self.leash = channel, output, leash
-
-    def send(self, data: bytes) -> bytes:
-        """Send what the channel takes at once, and return the rest."""
-        try:
-            return data[self.channel.send(data) :]
-        except BlockingIOError:
-            return data
-        except OSError:
-            return b""
+    channel: socket.socket
+    output: socket.socket
+    leash: socket.socket
+    pid: int = 0
+    folder: str = ""
+    idle_bytes: int = 0
 
     @staticmethod
     def receive(descriptor: int, into: bytearray, most: int) -> bool:
@@ -116,14 +109,13 @@ class Worker:
         try:
             with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
                 pairs = [socket.socketpair() for _ in range(3)]
-                link = Link(*(ours.enter_context(pair[0]) for pair in pairs))
+                link = Link(*(ours.enter_context(pair[0]) for pair in pairs))  # type: ignore[arg-type]
                 socket.send_fds(self.control, [b"+"], [theirs.enter_context(pair[1]).fileno() for pair in pairs])
-                link.pid = _hear(link.leash, self.process)["pid"]
+                link.pid = _hear(link.leash)["pid"]
                 theirs.close()  # Not sooner: macOS may discard a socket that is closed on its way.
                 link.channel.sendall(json.dumps(settings).encode() + b"\n")
                 link.folder = _hear(link.channel)["folder"]
                 link.idle_bytes = psutil.Process(self.process.pid).memory_info().rss
-                link.channel.setblocking(False)
                 link.output.setblocking(False)
                 ours.pop_all()
                 return link
@@ -132,25 +124,18 @@ class Worker:
 
     def stop(self) -> None:
         self.control.close()
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        self.process.kill()
+        self.process.wait()
 
 
-def _hear(source: socket.socket, speaker: subprocess.Popen[bytes] | None = None) -> dict[str, Any]:
+def _hear(source: socket.socket) -> dict[str, Any]:
     """One message from the worker, or from a box that has run none of the model's code yet."""
     line = b""
-    with contextlib.suppress(OSError):
-        source.settimeout(1)
-        for _ in range(round(PATIENCE_SECONDS)):
-            with contextlib.suppress(TimeoutError):
-                while not line.endswith(b"\n") and (chunk := source.recv(4096)):
-                    line += chunk
-                break
-            if speaker is not None and speaker.poll() is not None:
-                break
+    with contextlib.suppress(OSError), source.makefile("rb") as lines:
+        source.settimeout(PATIENCE_SECONDS)
+        line = lines.readline()
     message = json.loads(line) if line.endswith(b"\n") else {"error": "its worker did not answer"}
     if "error" in message:
         raise EnvUnavailable(f"the sandbox is broken: {message['error']}")

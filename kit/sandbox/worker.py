@@ -115,10 +115,7 @@ def _box(channel: int, output: int, guards: list[str]) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.dup2(channel, 3)
-    for descriptor in map(int, os.listdir("/dev/fd")):  # Among them are the other boxes' leashes.
-        if descriptor > 3:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
+    os.closerange(4, max(map(int, os.listdir("/dev/fd"))) + 1)  # Among them are the other boxes' leashes.
     with open(3, "rb") as requests:
         try:
             settings = json.loads(requests.readline())

@@ -164,7 +164,7 @@ def test_no_files_outside_its_folder(only, guard, tmp_path):
 def test_libraries_are_read_only_and_the_kit_among_them_is_hidden(only, guard, tmp_path, monkeypatch):
     packages = tmp_path / "site-packages"
     (copy := packages / "kit" / "sandbox").mkdir(parents=True)
-    for source in Path(link.__file__).parent.glob("*.py"):
+    for source in Path(link.__file__).parent.glob("*.*"):
         (copy / source.name).write_bytes(source.read_bytes())
     (packages / "kit" / "answers.py").write_text("X = 1")
     (packages / "library.py").write_text("X = 2")

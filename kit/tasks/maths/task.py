@@ -11,27 +11,10 @@ from typing import Any
 
 from kit.core import KitError, say
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, saying
+from kit.tasks.common import HARDER, check_level, data_file, saying
 from kit.tasks.maths import data
 from kit.tasks.maths.env import CLOSE, REWARDS, MathWithPython, right_answer, write_call
 from kit.tasks.maths.problems import LEVELS
-
-INSTRUCTIONS = """Solve the problem. Reason briefly, and let Python do the calculating: write code between <tool_call> \
-and </tool_call>, and what it prints comes back in an output block. Variables last from one call to the next. You have \
-math, fractions, numpy and sympy. End with the final answer in \\boxed{}.
-
-For example, asked what 37 boxes of 144 pens leave over when shared among 25 people:
-First the total, then the remainder.
-<tool_call>
-pens = 37 * 144
-print(pens % 25)
-</tool_call>
-```output
-3
-```
-They leave \\boxed{3}."""
-INSTRUCTIONS_WITHOUT_TOOL = "Solve the problem. Reason briefly, step by step. End with the final answer in \\boxed{}."
-SHORT_INSTRUCTIONS = "Solve the problem."
 
 OPERATORS = ("+", "-", "*", "//")
 BOXED_NUMBER = r"\\boxed\{-?[0-9]{1,12}\}"
@@ -119,7 +102,7 @@ def math_python(
 
     easy = level == "easy"
     if instructions is None:
-        instructions = SHORT_INSTRUCTIONS if easy else INSTRUCTIONS if tool else INSTRUCTIONS_WITHOUT_TOOL
+        instructions = data_file("maths/prompts.yaml")["easy" if easy else "tool" if tool else "no_tool"]
     system = _with_examples(instructions, examples)
     calls = (max_calls or (1 if easy else 50)) if tool else 0
     limits = {"seconds": seconds, "output_chars": output_chars, "preload": () if easy else ("numpy", "sympy")}

@@ -8,21 +8,11 @@ from typing import Any
 
 from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, rewards_with, saying
+from kit.tasks.common import HARDER, data_file, rewards_with, saying
 from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
-from kit.tasks.repair.original import original_server
 from kit.tasks.repair.rows import LEVELS, rows_of
 
 T4_MODEL = "Qwen/Qwen2.5-7B-Instruct"
-SHORT_INSTRUCTIONS = "Fix the bug."
-INSTRUCTIONS = """Mend this Python project until its tests pass. The docstrings are right; the code has faults.
-Each turn, say in a sentence or two what is wrong, then make exactly one call, as JSON:
-{"tool": "list_files", "args": {}}
-{"tool": "read_file", "args": {"path": "main.py"}}
-{"tool": "edit_file", "args": {"path": "main.py", "old": "text that occurs once", "new": "its replacement"}}
-{"tool": "run_tests", "args": {}}
-edit_file also takes "content", the whole new file, in place of "old" and "new".
-The tests are hidden, and try many inputs. run_tests shows one failing call of each function."""
 SMALL_SETTINGS = {
     "steps": 70,
     # Three candidates need no large group.
@@ -34,8 +24,8 @@ SMALL_SETTINGS = {
     "config": {"learning_rate": 1e-3, "adam_beta1": 0.7},
 }
 MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 2048
-# The instructions, the longest project and its failing tests, with a margin.
-OPENING_TOKENS = 768
+# The longest project and its failing tests, with a margin.
+OPENING_TOKENS = 573
 DEV_CASES = 48
 # A large model soon masters the easy level, so the curriculum spends a tenth of the run there.
 CURRICULUM = {"easy": 0.1, "medium": 0.45, "hard": 0.45}
@@ -80,12 +70,13 @@ def code_repair(
         raise KitError(
             "The easy level is one choice among three edits, so more turns would win it blind. Drop max_turns."
         )
-    prompt = instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS)
-    opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS - len(INSTRUCTIONS) // 3)
+    prompt = instructions or data_file("repair/prompts.yaml")["easy" if easy else "tools"]
+    opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS)
     # An easy reply fits even at a character a token.
     reply = 112 if easy else REPLY_TOKENS
     context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or MAX_SEQ_LEN
     settings = _with_variables({})
+    originals = [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")]
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
         env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards), turns),
@@ -105,7 +96,7 @@ def code_repair(
         if easy
         else {"change nothing": saying(write_call("run_tests"))},
         settings=settings,
-        remote=original_server(level) | {"settings": settings},
+        remote=data_file("repair/original.yaml") | {"reset": originals, "settings": settings},
         small=partial(_for_a_small_model, build) if easy else None,
         harder=(HARDER | {"all": 'level="hard"'}).get(level),
     )

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image
 
@@ -12,13 +12,11 @@ from kit.core import Step
 from kit.tasks.screen.actions import FINISH, Action, read_reply, write_reply
 from kit.tasks.screen.calls import action_calls
 from kit.tasks.screen.checks import holds
+from kit.tasks.screen.client import Arena, Pool
 from kit.tasks.screen.embedded import Embedded
+from kit.tasks.screen.judge import Judge
 from kit.tasks.screen.layouts import layout_of
 from kit.tasks.screen.scene import as_png
-
-if TYPE_CHECKING:
-    from kit.tasks.screen.client import Arena, Pool
-    from kit.tasks.screen.judge import Judge
 
 # An episode earns the greater of the first two, each times its share, and the others as they occur.
 REWARDS = {"milestones": 1.0, "outcome": 1.0, "invalid": -0.1, "step": 0.0}
@@ -35,8 +33,8 @@ class Desktop:
         rewards: Mapping[str, float],
         *,
         blank: bool = False,
-        pool: "Pool | None" = None,
-        judge: "Judge | None" = None,
+        pool: Pool | None = None,
+        judge: Judge | None = None,
     ) -> None:
         self.prompt, self.rewards, self.blank = prompt, rewards, blank
         self._pool, self._judge = pool, judge

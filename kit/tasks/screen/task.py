@@ -7,7 +7,7 @@ from typing import Any
 
 from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, rewards_with, saying
+from kit.tasks.common import HARDER, check_level, data_file, rewards_with, saying
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
 from kit.tasks.screen.client import ROUTED_STEPS, Arena, Pool
@@ -18,24 +18,6 @@ from kit.tasks.screen.layouts import SIDES, SIZES, layout_row, side_click
 
 # The 3B model of this family is not licensed for commercial use.
 T4_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
-SHORT_PROMPT = "{goal} Is it at the left, right, top or bottom?"
-_SITUATION = """You work a computer, and this is its screen. Take the one next action towards the goal.
-x and y are fractions of the screen, with two decimals: x from 0 at the left to 1 at the right, and y from 0 at the \
-top to 1 at the bottom. Aim at the middle of things. Click a field before you type in it.
-Goal: {goal}
-Your actions so far: {history}
-"""
-PROMPTS = {
-    "text": _SITUATION
-    + """Reply in two lines:
-Thought: one short sentence
-Action: CLICK(x=0.35, y=0.42), DOUBLE_CLICK(x, y), RIGHT_CLICK(x, y), SCROLL(x, y), TYPE(text="..."), \
-KEY(key="ctrl+s"), WAIT(), or DONE() once the goal is met""",
-    "json": _SITUATION
-    + """Reply with JSON alone, such as {"reasoning": "one short sentence", "type": "click", "x": 0.35, "y": 0.42}. \
-The types are click, double_click, right_click and scroll (with x and y), type (with text), key (with key, such as \
-"ctrl+s"), wait, and done once the goal is met.""",
-}
 SETTINGS = {"group_size": 8, "prompts_per_step": 2, "config": {"temperature": 0.7}}
 EASY_SETTINGS = {
     "steps": 60,
@@ -93,7 +75,7 @@ def desktop(
     level = None if folder else level or "medium"
     easy = level == "easy"
     pool = _pool(env_url, evaluate_url, evaluate_timeout)
-    prompt = prompt or (SHORT_PROMPT if easy else PROMPTS[form])
+    prompt = prompt or data_file("screen/prompts.yaml")["easy" if easy else form]
     env = partial(
         Desktop if folder else partial(GeneratedDesktop, form),
         prompt,
