@@ -54,16 +54,16 @@ def test_the_first_notebook_shows_the_prompt_and_the_rewards_that_were_measured(
     assert vars(names["task"].env()) == vars(kit.tasks.ad_review(level).env())
 
 
-def test_the_core_imports_no_task():
-    core = [path for path in (ROOT / "kit").rglob("*.py") if "tasks" not in path.relative_to(ROOT).parts]
-    assert not [
-        path for path in core if re.search(r"^\s*(from|import) kit\.tasks", path.read_text(encoding="utf-8"), re.M)
-    ]
+def test_no_module_imports_the_kit_in_a_way_that_the_layers_contract_cannot_see():
+    """By a name in a string, or through the root package, which imports every layer."""
+    unseen = re.compile(r"""(import_module|__import__)\(\s*f?["'](kit\b|\.)|^\s*from kit import""", re.M)
+    modules = ROOT.glob("kit/*/**/*.py")
+    assert not [path for path in modules if unseen.search(path.read_text(encoding="utf-8"))]
 
 
-def test_only_the_list_of_tasks_and_a_task_itself_name_its_package():
+def test_only_the_list_of_tasks_and_the_commands_name_a_tasks_package():
     tasks = ROOT / "kit/tasks"
     for package in (path.parent for path in tasks.glob("*/task.py")):
-        others = [path for path in (ROOT / "kit").rglob("*.py") if path.parent != package]
+        others = [path for path in (ROOT / "kit").rglob("*.py") if path.parent.name not in (package.name, "commands")]
         naming = {path for path in others if re.search(rf"kit\.tasks\.{package.name}\b", path.read_text("utf-8"))}
         assert naming == {tasks / "__init__.py"}

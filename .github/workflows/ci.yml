@@ -29,5 +29,5 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface/hub
-          key: models-${{ hashFiles('kit/shapes.py') }}
+          key: models-${{ hashFiles('kit/engine/shapes.py') }}
       - run: .ci/run

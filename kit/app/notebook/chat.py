@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 
 from kit.app.notebook.widgets import Screen, row, sendable, visible
-from kit.app.play import draw_row
 from kit.core.episodes import Observation, Record, Row, as_messages
 from kit.core.errors import KitError
 from kit.core.hardware import release_memory
@@ -28,7 +27,7 @@ class ChatBox:
     def __init__(self, task: Task, load: Callable[[], "Policy"]) -> None:
         self._task, self._load, self._rng = task, load, random.Random(0)
         self._policy: Policy | None = None
-        self._row, self._example = draw_row(self._task, self._rng), ""
+        self._row, self._example = self._rng.choice(self._task.dev or self._task.train), ""
         self.screen = Screen()
         self.prompt = ipywidgets.Textarea(
             placeholder="Write a prompt, or take an example", rows=4, layout={"width": "98%"}
@@ -47,7 +46,7 @@ class ChatBox:
         self.screen.show(self.widget, "Trying the model needs a running notebook.")
 
     def _take_example(self) -> None:
-        self._row = draw_row(self._task, self._rng)
+        self._row = self._rng.choice(self._task.dev or self._task.train)
         with open_game(self._task, self._row) as game:
             if game.observation is None:
                 raise KitError(f"There is no example just now: {game.episode.lost}.")
