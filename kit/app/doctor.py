@@ -5,6 +5,9 @@ import shutil
 from importlib import metadata
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from kit.core.errors import EnvUnavailable, KitError
 from kit.core.hardware import detect, platform
 from kit.core.version import __version__
@@ -19,9 +22,11 @@ def versions() -> dict[str, str]:
     return {"grpo-kit": __version__, "python": python.python_version()} | installed
 
 
-def diagnose() -> dict[str, Any]:
-    from packaging.version import Version
+def _version(package: str) -> str | None:
+    return next((own.version for own in metadata.distributions(name=package)), None)
 
+
+def diagnose() -> dict[str, Any]:
     hardware, installed = detect(), versions()
     problems = _unmet_requirements("gpu" if hardware.is_gpu else "")
     if "torchao" in installed and Version(installed["torchao"]) < Version("0.16"):
@@ -47,8 +52,6 @@ def diagnose() -> dict[str, Any]:
 
 
 def _unmet_requirements(extra: str) -> list[str]:
-    from packaging.requirements import Requirement
-
     declared = metadata.requires("grpo-kit") if _version("grpo-kit") else None
     problems = []
     for requirement in map(Requirement, declared or []):
@@ -61,10 +64,3 @@ def _unmet_requirements(extra: str) -> list[str]:
                 f'{requirement.name} {state}. Run `pip install "{requirement.name}{requirement.specifier}"`.'
             )
     return problems
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
@@ -31,10 +32,8 @@ class Mirror:
 
     def __init__(self, store: FolderStore | HubStore) -> None:
         self._store = store
-        self._lock = threading.Lock()
-        self._closing = threading.Event()
-        self._request: Path | None = None
-        self._worker: threading.Thread | None = None
+        self._worker = ThreadPoolExecutor(1, "mirror")
+        self._requested, self._closing = threading.Event(), threading.Event()
         self._failure: str | None = None
 
     def check(self) -> None:
@@ -70,36 +69,27 @@ class Mirror:
 
     def send(self, run_folder: Path) -> None:
         """Copy the run in the background. Requests made during a copy become one more copy."""
-        with self._lock:
-            self._request = run_folder
-            if self._worker is None:
-                self._worker = threading.Thread(target=self._work, name="mirror", daemon=True)
-                self._worker.start()
+        if not self._requested.is_set():
+            self._requested.set()
+            self._worker.submit(self._work, run_folder)
 
     def close(self) -> None:
         """Wait for the last copy."""
         self._closing.set()
-        if worker := self._worker:
-            worker.join()
-        self._closing.clear()
+        self._worker.submit(self._closing.clear).result()
         if self._failure:
             say(f"The mirror {self._store} is out of date. Keep a copy of the run folder.")
 
-    def _work(self) -> None:
-        while True:
-            self._closing.wait(self._store.rest())
-            with self._lock:
-                run_folder, self._request = self._request, None
-                if run_folder is None:
-                    self._worker = None
-                    return
-            try:
-                self._copy(run_folder)
-                self._failure = None
-            except Exception as error:  # Whatever it is, training goes on, and the next request tries again.
-                if str(error) != self._failure:
-                    say(f"Could not update the mirror {self._store}: {error}")
-                self._failure = str(error)
+    def _work(self, run_folder: Path) -> None:
+        self._closing.wait(self._store.rest())
+        self._requested.clear()
+        try:
+            self._copy(run_folder)
+            self._failure = None
+        except Exception as error:  # Whatever it is, training goes on, and the next request tries again.
+            if str(error) != self._failure:
+                say(f"Could not update the mirror {self._store}: {error}")
+            self._failure = str(error)
 
     def _copy(self, run_folder: Path) -> None:
         self._refuse_nesting(run_folder)

@@ -1,6 +1,7 @@
 """A notebook that carries the kit inside it, so that it needs no repository and no second upload."""
 
 import base64
+import json
 import re
 import tokenize
 from pathlib import Path
@@ -18,22 +19,6 @@ with open("{name}", "wb") as wheel:
 """
 # As Colab, JupyterLab and Kaggle each say it.
 _HIDDEN = {"cellView": "form", "jupyter": {"source_hidden": True}, "_kg_hide-input": True}
-
-_INTRODUCTION = """# Train on {name}
-
-Choose a T4 and press **Run all**. Upload any file that the task reads first. If the run is interrupted, Run all again
-and it goes on where it stopped."""
-_SETTINGS = """# @title Settings
-MODEL = ""  # @param {type:"string"}
-MINUTES = 60  # @param {type:"number"}
-HF_REPO = ""  # @param {type:"string"}
-MIRROR = ""  # @param {type:"string"}"""
-_TRAIN = """import kit
-from kit.app.sources import find_task
-
-task = find_task({name!r})
-run = kit.train(task, MODEL or None, minutes=MINUTES, mirror=MIRROR, push=HF_REPO)
-run"""
 
 
 def packed_notebook(task: str) -> files.Notebook:
@@ -61,14 +46,7 @@ def _for_own_task(task: str) -> files.Notebook:
     file, _, attribute = task.rpartition(":")
     with tokenize.open(file) as source:
         code = f"%%writefile {Path(file).name}\n{source.read()}"
-    name = f"{Path(file).name}:{attribute}"
-    cells = [
-        files.cell("markdown", "introduction", _INTRODUCTION.format(name=f"`{name}`")),
-        files.setup_cell(),
-        files.cell("code", "settings", _SETTINGS),
-        files.cell("code", "task", code),
-        files.cell("code", "train", _TRAIN.format(name=name)),
-        files.cell("code", "browse", "run.browse()"),
-        files.cell("code", "chat", "run.chat()"),
-    ]
-    return files.read(files.shipped()[0]) | {"cells": cells}
+    template = Path(__file__).with_name("own_task.ipynb").read_text(encoding="utf-8")
+    notebook = json.loads(template.replace("TASK_NAME", f"{Path(file).name}:{attribute}"))
+    filled = {"set-up": files.setup_cell(), "task": files.cell("code", "task", code)}
+    return notebook | {"cells": [filled.get(own["id"], own) for own in notebook["cells"]]}

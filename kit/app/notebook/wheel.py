@@ -9,13 +9,11 @@ import zipfile
 from importlib import metadata
 
 from kit.app.notebook import files
-from kit.core.errors import KitError
 from kit.core.version import __version__
 
 WHEEL_NAME = f"grpo_kit-{__version__}-py3-none-any.whl"
 _INFO = f"grpo_kit-{__version__}.dist-info"
 _LEFT_OUT = re.compile(r"/\.|/__pycache__/|^kit/app/notebook/shipped")
-_COPIED_FIELDS = ("Requires-Python", "Provides-Extra", "Requires-Dist")
 
 
 def build_wheel() -> bytes:
@@ -25,9 +23,8 @@ def build_wheel() -> bytes:
         name: path.read_bytes() for name, path in paths.items() if path.is_file() and not _LEFT_OUT.search(name)
     }
     contents |= {f"kit/app/notebook/shipped/{path.name}": path.read_bytes() for path in files.shipped()}
-    fields, licence = _description()
-    fields = [("Metadata-Version", "2.1"), ("Name", "grpo-kit"), ("Version", __version__), *fields]
-    contents[f"{_INFO}/METADATA"] = "".join(f"{name}: {value}\n" for name, value in fields).encode()
+    description, licence = _description()
+    contents[f"{_INFO}/METADATA"] = description.encode()
     contents[f"{_INFO}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: grpo-kit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     contents[f"{_INFO}/licenses/LICENSE"] = licence.encode()
     record = [f"{name},sha256={_hash(content)},{len(content)}\n" for name, content in sorted(contents.items())]
@@ -41,26 +38,18 @@ def build_wheel() -> bytes:
     return buffer.getvalue()
 
 
-def _description() -> tuple[list[tuple[str, str]], str]:
-    """The requirements as metadata fields, and the licence. A checkout's may be newer than its installed record."""
-    if root := files.checkout():
-        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-        fields = [("Requires-Python", project["requires-python"])]
-        fields += [("Requires-Dist", requirement) for requirement in project["dependencies"]]
-        for extra, requirements in project["optional-dependencies"].items():
-            fields += [("Provides-Extra", extra), *(("Requires-Dist", _only_for(extra, own)) for own in requirements)]
-        return fields, (root / "LICENSE").read_text(encoding="utf-8")
-    try:
+def _description() -> tuple[str, str]:
+    """The metadata and the licence. A checkout's may be newer than its installed record."""
+    if not (root := files.checkout()):
         installed = metadata.distribution("grpo-kit")
-    except metadata.PackageNotFoundError:
-        raise KitError("This copy of the kit is neither a checkout nor installed. Install it with pip first.") from None
-    fields = [(name, value) for name in _COPIED_FIELDS for value in installed.metadata.get_all(name, [])]
-    return fields, installed.read_text("licenses/LICENSE") or ""
-
-
-def _only_for(extra: str, requirement: str) -> str:
-    package, _, marker = requirement.partition(";")
-    return f'{package}; {f"({marker.strip()}) and " * bool(marker)}extra == "{extra}"'
+        return installed.read_text("METADATA") or "", installed.read_text("licenses/LICENSE") or ""
+    project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    lines = ["Metadata-Version: 2.1", "Name: grpo-kit", f"Version: {__version__}"]
+    lines += [f"Requires-Python: {project['requires-python']}"]
+    lines += [f"Requires-Dist: {own}" for own in project["dependencies"]]
+    for extra, requirements in project["optional-dependencies"].items():
+        lines += [f"Provides-Extra: {extra}", *(f'Requires-Dist: {own}; extra == "{extra}"' for own in requirements)]
+    return "\n".join(lines) + "\n", (root / "LICENSE").read_text(encoding="utf-8")
 
 
 def _hash(content: bytes) -> str:

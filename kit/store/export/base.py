@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import httpx
 import torch
@@ -78,18 +79,11 @@ def _cached(repo: str, revision: str | None) -> Path | None:
 
 
 def _download(repo: str, revision: str | None) -> Path:
-    def fetch(*patterns: str) -> Path:
-        token = find_token() or False
-        return Path(
-            snapshot_download(
-                repo, revision=revision, allow_patterns=list(patterns), token=token, endpoint=hub.endpoint()
-            )
-        )
-
+    options: dict[str, Any] = {"revision": revision, "token": find_token() or False, "endpoint": hub.endpoint()}
     # The index names the shards: some repos hold their weights a second time in another format.
-    folder = fetch(*COMPANIONS, INDEX)
+    folder = Path(snapshot_download(repo, allow_patterns=[*COMPANIONS, INDEX], **options))
     _refuse_quantised(repo, folder)
-    return fetch(*_shard_names(folder))
+    return Path(snapshot_download(repo, allow_patterns=_shard_names(folder), **options))
 
 
 def _shard_names(folder: Path) -> list[str]:

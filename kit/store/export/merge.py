@@ -7,12 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from huggingface_hub import split_state_dict_into_shards_factory
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from transformers import AutoTokenizer
 
 from kit.core.errors import KitError, say
-from kit.store.export.base import COMPANIONS, INDEX, SINGLE, StoredTensor, find_base, stored_tensors
+from kit.store.export.base import COMPANIONS, INDEX, StoredTensor, find_base, stored_tensors
 from kit.store.export.rounding import round_in_forward, rounded
 from kit.store.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter, stream
 from kit.store.folder import exporting
@@ -109,11 +110,13 @@ def _write_weights(
     stored_dtype: str,
     keep_rounding: bool,
 ) -> None:
-    shards: list[list[StoredTensor]] = [[]]
-    for tensor in tensors:
-        if shards[-1] and 2 * sum(member.numel for member in [*shards[-1], tensor]) > SHARD_BYTES:
-            shards.append([])
-        shards[-1].append(tensor)
+    by_key = {tensor.key: tensor for tensor in tensors}
+    split = split_state_dict_into_shards_factory(
+        by_key,
+        get_storage_size=lambda tensor: 2 * tensor.numel,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=SHARD_BYTES,
+    )
 
     def merged(tensor: StoredTensor) -> torch.Tensor:
         weight = tensor.read()
@@ -123,17 +126,13 @@ def _write_weights(
             weight = layers[tensor.key].get_delta_weight("default").add_(rounded(weight) if keep_rounding else weight)
         return weight.to(written).contiguous()
 
-    weight_map: dict[str, str] = {}
-    for number, shard in enumerate(shards, 1):
-        name = SINGLE if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
+    for name, keys in split.filename_to_tensors.items():
         try:
-            save_file({tensor.key: merged(tensor) for tensor in shard}, folder / name, metadata={"format": "pt"})
+            save_file({key: merged(by_key[key]) for key in keys}, folder / name, metadata={"format": "pt"})
         except SafetensorError as error:  # Its way to say that the disk is full.
             raise OSError(error) from error
-        weight_map |= {tensor.key: name for tensor in shard}
-    if len(shards) > 1:
-        size = sum(path.stat().st_size for path in folder.iterdir())
-        (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": weight_map}, indent=2))
+    if split.is_sharded:
+        (folder / INDEX).write_text(json.dumps({"metadata": split.metadata, "weight_map": split.tensor_to_filename}))
 
 
 def _write_companions(source: Path, adapter: Path, folder: Path, dtype: torch.dtype) -> None:
