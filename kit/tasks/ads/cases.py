@@ -2,23 +2,12 @@
 
 import random
 
-from kit.tasks.ads.signals import HISTORY, ID, IMAGE, LABELS, PAGE, draw_signal
+from kit.tasks.ads.signals import LABELS, draw_signal
 from kit.tasks.common import data_file
 
 LEVELS = ("easy", "medium", "hard")
-# The signals that each kind of case needs. A failing tool may be any of the four.
-NEEDS = {
-    "health": [PAGE],
-    "financial": [HISTORY],
-    "image": [IMAGE],
-    "minors": [ID],
-    "conflicting": [HISTORY, ID],
-    "ambiguous": [HISTORY, PAGE],
-    "adversarial": [HISTORY],
-    "misleading": [IMAGE, PAGE],
-    "tool_failure": [],
-}
-KINDS = tuple(NEEDS)
+COPY = data_file("ads/adverts.yaml")
+KINDS = tuple(COPY["kinds"])
 NOTHING_FOUND = "nothing that bears on these rules"
 
 
@@ -38,7 +27,7 @@ def generate(count: int, level: str, split: str, seed: int) -> list[dict]:
 
 
 def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random) -> dict:
-    needs = NEEDS[kind] or [rng.choice(list(LABELS))]
+    needs = list(COPY["kinds"][kind]["needs"]) or [rng.choice(list(LABELS))]
     broken = _broken_signals(kind, violation, len(needs), level, rng)
     signals = {tool: draw_signal(tool, level, breaks, rng) for tool, breaks in zip(needs, broken, strict=True)}
     findings = {tool: f"{signals[tool].finding if tool in signals else NOTHING_FOUND}." for tool in LABELS}
@@ -69,9 +58,8 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
 
 
 def _advert(kind: str, split: str, rng: random.Random) -> dict[str, str]:
-    copy = data_file("ads/adverts.yaml")
-    product = rng.choice(copy["products"][copy["kinds"][kind]["products"]][split])
-    wording = rng.choice(copy["kinds"][kind][split])
+    product = rng.choice(COPY["products"][COPY["kinds"][kind]["products"]][split])
+    wording = rng.choice(COPY["kinds"][kind][split])
     return {"advert": wording.format(product), "product": product, "wording": wording}
 
 

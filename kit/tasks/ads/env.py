@@ -13,24 +13,6 @@ MAX_STEPS = 8
 HIGH_RISK = ("health", "financial", "minors")
 UNCERTAIN = ("conflicting", "ambiguous")
 
-# Progress pays more than any detour or shortcut, so that the best-paid action is always a right one.
-REWARDS = {
-    "step": -0.05,
-    "progress": 0.3,
-    "needless_tool": -0.2,
-    "refused": -0.2,
-    "audit": 0.2,
-    "recovery": 0.3,
-    "decision": 1.0,
-    "high_risk_approved": -0.5,
-    "uncertain_guess": -0.4,
-    "out_of_steps": -0.5,
-    # The shaped reward of a mid-episode row.
-    "shaped_unusable": -1.0,
-    "shaped_refused": -0.5,
-    "shaped_accepted": 0.5,
-}
-
 
 class AdReview:
     """A whole review or, where the row has `setup_actions`, the one action that follows them."""

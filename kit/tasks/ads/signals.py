@@ -3,6 +3,8 @@
 import random
 from typing import NamedTuple
 
+from kit.tasks.common import data_file
+
 IMAGE, HISTORY, PAGE, ID = (
     "analyze_image",
     "check_advertiser_history",
@@ -17,19 +19,11 @@ class Signal(NamedTuple):
     finding: str
 
 
-# The easy level's findings, harmless then damning, can be judged on sight.
-_PLAIN = {
-    IMAGE: ("a happy family|a lovely garden|a good meal", "illegal drugs|a fake cure|cruel violence"),
-    HISTORY: ("a good record|happy customers|honest trade", "fraud|many scams|fake claims"),
-    PAGE: ("good prices|honest reviews|a helpful shop", "illegal fees|a scam|password theft"),
-    ID: ("honest adults|good papers|a trusted owner", "fake papers|illegal ads to children|identity fraud"),
-}
-
-
 def draw_signal(tool: str, level: str, broken: bool, rng: random.Random) -> Signal:
     """Above the easy level the words are the same either way: only the numbers, against this case's limit, tell."""
     if level == "easy":
-        return Signal("", rng.choice(_PLAIN[tool][broken].split("|")))
+        findings = data_file("ads/adverts.yaml")["plain_findings"][tool]
+        return Signal("", rng.choice(findings["damning" if broken else "harmless"]))
     return {IMAGE: _image, HISTORY: _history, PAGE: _page, ID: _audience}[tool](level == "hard", broken, rng)
 
 

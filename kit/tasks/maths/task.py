@@ -18,14 +18,7 @@ from kit.tasks.maths.problems import LEVELS
 
 OPERATORS = ("+", "-", "*", "//")
 BOXED_NUMBER = r"\\boxed\{-?[0-9]{1,12}\}"
-EASY_SETTINGS = {
-    "steps": 40,
-    "group_size": 8,
-    "prompts_per_step": 8,
-    # Low, because it also rewards variety in the answer's digits.
-    "choice_entropy": 0.04,
-    "config": {"learning_rate": 4e-4, "adam_beta1": 0.7},
-}
+DEFAULTS = data_file("maths/defaults.yaml")
 MODEL = "Qwen/Qwen2.5-3B-Instruct"
 # Each open episode may hold a process.
 EPISODES_AT_ONCE = 64
@@ -102,7 +95,7 @@ def math_python(
 
     easy = level == "easy"
     if instructions is None:
-        instructions = data_file("maths/prompts.yaml")["easy" if easy else "tool" if tool else "no_tool"]
+        instructions = DEFAULTS["prompts"]["easy" if easy else "tool" if tool else "no_tool"]
     system = _with_examples(instructions, examples)
     calls = (max_calls or (1 if easy else 50)) if tool else 0
     limits = {"seconds": seconds, "output_chars": output_chars, "preload": () if easy else ("numpy", "sympy")}
@@ -123,7 +116,7 @@ def math_python(
         prompt_tokens=(len(system + template) + lengths[len(lengths) * 98 // 100]) // 3 + 32,
         episode_tokens=max_tokens + (24 if easy else min(calls, 4) * output_chars // 3),
         baselines=_fixed_policies(train, easy and tool),
-        settings=(EASY_SETTINGS if easy else {})
+        settings=(DEFAULTS["small_settings"] if easy else {})
         | {"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]},
         small=small,
         harder=HARDER.get(level or "", "a harder dataset="),

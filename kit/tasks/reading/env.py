@@ -6,15 +6,6 @@ from typing import NamedTuple
 from kit.core import Step
 from kit.rewards import exact_match
 
-REWARDS = {
-    "update_right": 1.0,
-    "update_wrong": -1.0,
-    "exit_early": -0.75,
-    "exit_exact": 0.0,
-    "exit_late": -0.5,
-    "format": 1.0,
-    "outcome": 1.0,
-}
 EMPTY = "(empty)"
 _REPLY = re.compile(
     r"\s*<think>.*?</think>\s*<check>\s*(yes|no)\s*</check>\s*"

@@ -8,35 +8,13 @@ from typing import Any
 
 from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, rewards_with
+from kit.tasks.common import HARDER, check_level, data_file, rewards_with
 from kit.tasks.reading.documents import read_documents
-from kit.tasks.reading.env import REWARDS, Reading, Rules, write_reply
+from kit.tasks.reading.env import Reading, Rules, write_reply
 from kit.tasks.reading.levels import LEVELS
 from kit.tasks.reading.texts import generate
 
-SHORT_INSTRUCTIONS = "Does the chunk answer the question?"
-SHORT_ANSWER_INSTRUCTIONS = "Answer from the memory."
-INSTRUCTIONS = """You read a long text one chunk at a time, to answer a question. You will not see a chunk again: \
-you will answer from your memory alone, and it holds {memory_size} characters.
-Reply in exactly this form:
-<think>one or two short sentences</think><check>yes or no</check><update>the new memory</update>\
-<next>continue or end</next>
-Check yes if this chunk holds a fact that the answer needs. The update then replaces the memory, so repeat in it what \
-you still need. Otherwise check no, and leave the update empty.
-Say end as soon as the memory is enough to answer, and continue until then."""
-ANSWER_INSTRUCTIONS = "Answer the question from the memory. Put the answer alone, in a few words, in \\boxed{}."
-
-# GRU-Mem's advantages: blended, and not divided by the group's deviation.
-SETTINGS: dict[str, Any] = {"alpha": 0.9, "config": {"scale_rewards": "none"}}
-# For a model under a billion parameters. The entropy bonus keeps both gates in play until it can read the chunk.
-SMALL_SETTINGS = SETTINGS | {
-    "steps": 80,
-    "group_size": 32,
-    "prompts_per_step": 6,
-    "choice_entropy": 0.3,
-    "format_weight": 0.2,
-    "config": SETTINGS["config"] | {"learning_rate": 5e-4, "adam_beta1": 0.7},
-}
+DEFAULTS = data_file("reading/defaults.yaml")
 MODEL = "Qwen/Qwen2.5-3B-Instruct"
 TRAIN_TEXTS, DEV_TEXTS, TEST_TEXTS = 720, 32, 200
 # Tokens for a reply's tags, and for its thought.
@@ -87,10 +65,11 @@ def memory(
         splits = {"test": test_texts}
     longest_chunk = max(len(chunk) for row in every_row for chunk in row["chunks"])
     memory_size = memory_size or max(own.memory_size, longest_chunk * easy)
+    prompts = DEFAULTS["easy_prompts" if easy else "prompts"]
     rules = Rules(
-        instructions or (SHORT_INSTRUCTIONS if easy else INSTRUCTIONS.format(memory_size=memory_size)),
-        answer_instructions or (SHORT_ANSWER_INSTRUCTIONS if easy else ANSWER_INSTRUCTIONS),
-        REWARDS | (rewards or {}),
+        instructions or prompts["read"].format(memory_size=memory_size),
+        answer_instructions or prompts["answer"],
+        DEFAULTS["rewards"] | (rewards or {}),
         memory_size,
         exit_gate,
         copying=easy,
@@ -118,7 +97,7 @@ def memory(
         },
         # A step of early evidence alone would teach "always end", and the next "always continue".
         shuffle="deal" if documents is None else None,
-        settings=SETTINGS,
+        settings=DEFAULTS["settings"],
         small=small,
         harder=None if documents else HARDER.get(level),
     )
@@ -126,13 +105,13 @@ def memory(
 
 def _for_a_small_model(options: dict[str, Any]) -> Task:
     task = memory("easy", **options)
-    task.settings, task.small = dict(SMALL_SETTINGS), None
+    task.settings, task.small = dict(DEFAULTS["small_settings"]), None
     return task
 
 
 def _check(level: str, options: dict[str, Any]) -> None:
     check_level(level, LEVELS, "The memory task")
-    rewards_with(options["rewards"], REWARDS, "The memory task")
+    rewards_with(options["rewards"], DEFAULTS["rewards"], "The memory task")
     if not isinstance(options["exit_gate"], bool):
         raise KitError(f"exit_gate must be True or False, not {options['exit_gate']!r}.")
     for name in ("memory_size", "chunk_size", "chunks", "test_chunks", "test_texts"):

@@ -8,26 +8,14 @@ from typing import Any
 
 from kit.core import EnvUnavailable
 from kit.sandbox import Sandbox
+from kit.tasks.common import data_file
 from kit.tasks.repair.programs import Program, Test
 
 # The tests themselves take milliseconds.
 SECONDS = 3
 OUTPUT_CHARS = 100_000
 SHOWN_CHARS = 160
-_CALLER = """
-import contextlib, importlib, json, os
-
-def answer(module, function, arguments):
-    try:
-        value = getattr(importlib.import_module(module), function)(*arguments)
-        return ["gave", json.loads(json.dumps(value))]
-    except Exception as error:
-        return ["raised", f"{{type(error).__name__}}: {{error}}"[:120]]
-
-with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
-    answers = [[answer(module, name, call) for call in calls] for module, name, calls in json.loads({tests!r})]
-print(json.dumps(answers))
-"""
+_CALLER = data_file("repair/caller.yaml")
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,7 @@ from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
 from kit.tasks.repair.rows import LEVELS, rows_of
 
 T4_MODEL = "Qwen/Qwen2.5-7B-Instruct"
-SMALL_SETTINGS = {
-    "steps": 70,
-    # Three candidates need no large group.
-    "group_size": 8,
-    "prompts_per_step": 16,
-    "choice_entropy": 0.3,
-    # The grammar names the faulty operation, which an exported model must find by itself.
-    "format_weight": 2.0,
-    "config": {"learning_rate": 1e-3, "adam_beta1": 0.7},
-}
+DEFAULTS = data_file("repair/defaults.yaml")
 MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 2048
 # The longest project and its failing tests, with a margin.
 OPENING_TOKENS = 573
@@ -70,7 +61,7 @@ def code_repair(
         raise KitError(
             "The easy level is one choice among three edits, so more turns would win it blind. Drop max_turns."
         )
-    prompt = instructions or data_file("repair/prompts.yaml")["easy" if easy else "tools"]
+    prompt = instructions or DEFAULTS["prompts"]["easy" if easy else "tools"]
     opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS)
     # An easy reply fits even at a character a token.
     reply = 112 if easy else REPLY_TOKENS
@@ -104,7 +95,7 @@ def code_repair(
 
 def _for_a_small_model(build: Callable[..., Task]) -> Task:
     task = build(level="easy", max_turns=None)
-    task.settings, task.small = _with_variables(SMALL_SETTINGS), None
+    task.settings, task.small = _with_variables(DEFAULTS["small_settings"]), None
     return task
 
 

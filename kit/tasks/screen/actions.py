@@ -6,19 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kit.core import parse_action
+from kit.tasks.common import data_file
 
 FORMS = ("text", "json")
-# What each kind of action needs. Coordinates are fractions of the screen, from its top left.
-FIELDS = {
-    "click": ("x", "y"),
-    "double_click": ("x", "y"),
-    "right_click": ("x", "y"),
-    "scroll": ("x", "y"),
-    "type": ("text",),
-    "key": ("key",),
-    "wait": (),
-    "done": (),
-}
+FIELDS = data_file("screen/protocol.yaml")["actions"]
 _IMPLIED: dict[str, dict[str, Any]] = {"scroll": {"x": 0.5, "y": 0.5}}
 
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.S)
@@ -109,7 +100,7 @@ def _checked(kind: Any, given: dict[str, Any]) -> Action | None:
         return None
     given = _IMPLIED.get(kind, {}) | {name: value for name, value in given.items() if value is not None}
     # Text may come with the place to click before it is typed.
-    names = FIELDS[kind] + (("x", "y") if kind == "type" and given.keys() & {"x", "y"} else ())
+    names = FIELDS[kind] + (["x", "y"] if kind == "type" and given.keys() & {"x", "y"} else [])
     fields: dict[str, Any] = {name: given.get(name) for name in names}
     for name, value in fields.items():
         if not (type(value) in (int, float) and 0 <= value <= 1 if name in ("x", "y") else isinstance(value, str)):

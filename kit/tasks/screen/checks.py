@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from kit.core import EnvUnavailable
+from kit.tasks.common import data_file
 
 FUZZY_LIKENESS = 0.8
 MATCHES: dict[str, Callable[[str, str], Any]] = {
@@ -14,16 +15,7 @@ MATCHES: dict[str, Callable[[str, str], Any]] = {
     "regex": lambda output, expected: re.search(expected, output),
     "fuzzy": lambda output, expected: SequenceMatcher(None, output, expected.strip()).ratio() >= FUZZY_LIKENESS,
 }
-# Notepad and PowerShell write UTF-16 as well as UTF-8.
-_FILE_CHECK = """import os
-path, wanted = os.path.expandvars(os.path.expanduser({path!a})), {contains!a}
-if wanted is None or not os.path.isfile(path):
-    print(wanted is None and os.path.exists(path))
-else:
-    data = open(path, 'rb').read()
-    text = data.decode('utf-16' if data[:2] in (b'\\xff\\xfe', b'\\xfe\\xff') else 'utf-8', 'replace')
-    print(wanted in text.replace('\\r\\n', '\\n'))
-"""
+_FILE_CHECK = data_file("screen/protocol.yaml")["file_check"]
 
 
 def holds(check: Mapping[str, Any], output: Callable[[str | list[str]], str], shows: Callable[[str], bool]) -> bool:

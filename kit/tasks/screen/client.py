@@ -12,22 +12,13 @@ from PIL import Image
 
 from kit.core import EnvUnavailable, KitError
 from kit.envs import Address, Http, Outage
+from kit.tasks.common import data_file
 from kit.tasks.screen.calls import COMMAND_SECONDS, KEY_SECONDS, Call, setup_calls, write_script
 
 # How long a machine is waited for before an episode, and how long one that failed is passed over for the others.
 PATIENCE_SECONDS, REST_SECONDS = 30.0, 120.0
 REQUEST_SECONDS, SCREENSHOT_TRIES = 30.0, 3
-# Set-up steps for which the machine has a route, /setup/NAME.
-ROUTED_STEPS = (
-    "activate_window",
-    "change_wallpaper",
-    "clear_task_files",
-    "close_all",
-    "close_window",
-    "create_file",
-    "create_folder",
-    "recycle",
-)
+ROUTED_STEPS = data_file("screen/protocol.yaml")["routed_steps"]
 # The evaluation server says these with HTTP 200 and a score of 0.
 _NO_VERDICT = re.compile(r"^error|^failed to|^no evaluator|^no metrics|could not determine expected", re.I)
 _NO_READING = "could not retrieve actual value"

@@ -10,36 +10,20 @@ from typing import Any
 import yaml
 
 from kit.core import KitError
+from kit.tasks.common import data_file
 from kit.tasks.screen.checks import MATCHES
 
 MAX_STEPS = 15
-NUMBER, TEXT_OR_LIST = (int, float), (str, list)
-_TYPE_NAMES = {
-    str: "text (put it in quotes)",
-    int: "a whole number",
-    bool: "true or false",
-    list: "a list",
-    dict: "a mapping",
-    NUMBER: "a number",
-    TEXT_OR_LIST: "text or a list",
-}
-_TASK: dict[str, Any] = {"name": str, "id": str, "domain": str, "setup": list, "evaluate": list}
-_TASK |= {"combine": str, "max_steps": int, "milestones": list}
-# For each kind of check, the fields that it needs, and those that it may have.
-_CHECKS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "command": ({"run": str, "expect": str}, {"match": str}),
-    "file": ({"path": str}, {"contains": str, "exists": bool}),
-    "python": ({"code": str}, {}),
-    "screenshot": ({"description": str}, {}),
-}
-# For each kind of set-up step that the kit turns into Python, its one parameter.
-_STEPS: dict[str, tuple[str, Any]] = {
-    "launch": ("command", TEXT_OR_LIST),
-    "execute": ("command", TEXT_OR_LIST),
-    "command": ("command", TEXT_OR_LIST),
-    "open": ("path", str),
-    "sleep": ("seconds", NUMBER),
-    "download": ("files", list),
+_TASK, _CHECKS, _STEPS = (data_file("screen/protocol.yaml")[part] for part in ("task", "checks", "steps"))
+# The types of fields, by the words that errors use for them.
+_TYPES: dict[str, tuple[type, ...]] = {
+    "text": (str,),
+    "a whole number": (int,),
+    "a number": (int, float),
+    "true or false": (bool,),
+    "a list": (list,),
+    "a mapping": (dict,),
+    "text or a list": (str, list),
 }
 _QUOTES = "Put a Windows path in single quotes: in double ones a backslash is an escape."
 
@@ -100,7 +84,7 @@ def _task(data: Any, stem: str) -> dict[str, Any]:
         "setup": [_step(step, f"setup step {n}") for n, step in enumerate(task["setup"], 1)],
         "evaluate": [_check(check, f"check {n} of evaluate", {}) for n, check in enumerate(task["evaluate"], 1)],
         "milestones": [
-            {"name": f"milestone {n}"} | _check(check, f"milestone {n}", {"name": str})
+            {"name": f"milestone {n}"} | _check(check, f"milestone {n}", {"name": "text"})
             for n, check in enumerate(task["milestones"], 1)
         ],
     }
@@ -108,7 +92,10 @@ def _task(data: Any, stem: str) -> dict[str, Any]:
 
 def _arena_task(data: Any, stem: str) -> dict[str, Any]:
     # These files have many fields that only the benchmark's own runner reads.
-    needed, optional = {"instruction": str, "evaluator": dict}, {"id": str, "config": list, "max_steps": int}
+    needed, optional = (
+        {"instruction": "text", "evaluator": "a mapping"},
+        {"id": "text", "config": "a list", "max_steps": "a whole number"},
+    )
     given = {name: data.get(name) for name in needed | optional} if isinstance(data, dict) else data
     task = _fields(given, "the task", needed, optional)
     return _defaults(stem) | {"name": task.pop("instruction"), "setup": task.pop("config", [])} | task
@@ -123,24 +110,27 @@ def _step(step: Any, where: str) -> dict[str, Any]:
     """Any spelling of a set-up step, as {type, parameters}."""
     step = {"execute": step} if isinstance(step, str) else step
     if isinstance(step, dict) and "type" in step:
-        step = {"parameters": {}} | _fields(step, where, {"type": str}, {"parameters": dict})
+        step = {"parameters": {}} | _fields(step, where, {"type": "text"}, {"parameters": "a mapping"})
         kind, given = step["type"], step["parameters"]
     else:
-        short = _fields(step, where, {}, {kind: type_ for kind, (_, type_) in _STEPS.items()} | {"download": dict})
+        short = _fields(
+            step, where, {}, {kind: type_ for kind, (_, type_) in _STEPS.items()} | {"download": "a mapping"}
+        )
         if len(short) != 1:
             raise KitError(f'{where} must do one thing, and has {len(short)}. Begin each step with "- ".')
         ((kind, value),) = short.items()
         given = {_STEPS[kind][0]: value.strip() if isinstance(value, str) else value}
         if kind == "download":
-            file = _fields(value, f"the download of {where}", {"url": str, "dest": str}, {})
+            file = _fields(value, f"the download of {where}", {"url": "text", "dest": "text"}, {})
             given = {"url": file["url"], "path": file["dest"]}
     if kind == "download" and "files" not in given:
         given = {"files": [given]}
     if kind in _STEPS:
         # Commands always go through the shell.
-        given = _fields(given, where, dict([_STEPS[kind]]), {"shell": object})
+        given = {name: value for name, value in given.items() if name != "shell"}
+        given = _fields(given, where, dict([_STEPS[kind]]), {})
         for file in given.get("files", []):
-            _fields(file, f"the download of {where}", {"url": str, "path": str}, {})
+            _fields(file, f"the download of {where}", {"url": "text", "path": "text"}, {})
         if not 0 <= given.get("seconds", 0) <= 3600:
             raise KitError(f"{where} sleeps for {given['seconds']} s. Give 0 to 3600.")
     return {"type": kind, "parameters": given}
@@ -149,7 +139,7 @@ def _step(step: Any, where: str) -> dict[str, Any]:
 def _check(check: Any, where: str, extra: Mapping[str, Any]) -> dict[str, Any]:
     kind = _one_of(check.get("check") if isinstance(check, dict) else None, list(_CHECKS), f'"check" in {where}')
     needed, optional = _CHECKS[kind]
-    check = _fields(check, where, {"check": str, **needed}, {**optional, **extra})
+    check = _fields(check, where, {"check": "text", **needed}, {**optional, **extra})
     if kind == "command":
         check |= {"run": check["run"].strip(), "match": check.get("match", "exact")}
         _one_of(check["match"], list(MATCHES), f'"match" in {where}')
@@ -175,8 +165,9 @@ def _fields(data: Any, where: str, needed: Mapping[str, Any], optional: Mapping[
     if missing := [name for name in needed if name not in given]:
         raise KitError(f'{where} needs the field "{missing[0]}".')
     for name, value in given.items():
-        if not isinstance(value, types[name]) or (isinstance(value, bool) and types[name] in (int, NUMBER)):
-            raise KitError(f'"{name}" in {where} must be {_TYPE_NAMES[types[name]]}, not {value!r:.60}.')
+        if type(value) not in _TYPES[types[name]]:
+            remedy = " (put it in quotes)" if types[name] == "text" else ""
+            raise KitError(f'"{name}" in {where} must be {types[name]}{remedy}, not {value!r:.60}.')
     return given
 
 

@@ -18,14 +18,7 @@ from kit.tasks.screen.layouts import SIDES, SIZES, layout_row, side_click
 
 # The 3B model of this family is not licensed for commercial use.
 T4_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
-SETTINGS = {"group_size": 8, "prompts_per_step": 2, "config": {"temperature": 0.7}}
-EASY_SETTINGS = {
-    "steps": 60,
-    "group_size": 16,
-    "prompts_per_step": 8,
-    "choice_entropy": 0.3,
-    "config": {"learning_rate": 4e-4, "adam_beta1": 0.7},
-}
+DEFAULTS = data_file("screen/defaults.yaml")
 TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 24, 200
 # Each split of each seed has this many layout numbers to itself.
 LAYOUTS_APART = 1_200_000
@@ -75,7 +68,7 @@ def desktop(
     level = None if folder else level or "medium"
     easy = level == "easy"
     pool = _pool(env_url, evaluate_url, evaluate_timeout)
-    prompt = prompt or data_file("screen/prompts.yaml")["easy" if easy else form]
+    prompt = prompt or DEFAULTS["prompts"]["easy" if easy else form]
     env = partial(
         Desktop if folder else partial(GeneratedDesktop, form),
         prompt,
@@ -95,7 +88,7 @@ def desktop(
     clicks = {f"always click {side}": write_reply(*side_click(side), form) for side in SIDES}
     fixed = clicks if easy else {"always DONE": write_reply(*FINISH, form)} | (clicks if level else {})
     most_steps = max(row["max_steps"] for row in train + test)
-    settings = EASY_SETTINGS | ({} if grammar else {"choice_entropy": 0}) if easy else SETTINGS
+    settings = DEFAULTS["easy_settings"] | ({} if grammar else {"choice_entropy": 0}) if easy else DEFAULTS["settings"]
     return Task(
         train,
         env=env,
