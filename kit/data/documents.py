@@ -10,7 +10,7 @@ from kit.core.actions import unique_keys
 from kit.data.columns import Wanted, fold
 from kit.data.records import MAX_DEPTH, BadData, Record, choose_part, refuse_split
 
-_SPACE = re.compile(r"[\s,]*")  # Commas too: lines cut from an array keep theirs.
+_NEXT = re.compile(r"[^\s,]|\Z")  # Past commas too: lines cut from an array keep theirs.
 
 
 def read_json(text: str, wanted: Wanted, split: str | None) -> Iterator[Record]:
@@ -56,14 +56,14 @@ def _is_chat(value: Any) -> bool:
 def _values(text: str) -> Iterator[Record]:
     """Each value in the text, or in the one array that is the text, with the line on which it starts."""
     decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
-    start, end = _skip(text, 0), len(text.rstrip())
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     in_array = text.startswith("[", start) and not re.match(r"\[.*\][ \t]*\n\s*\[", text[start : start + 1_000_000])
     if in_array:
         if not text.endswith("]", 0, end):
             raise BadData(f"line {text.count(chr(10), 0, end) + 1} ends before the list is closed. Is it cut off?")
-        start, end = _skip(text, start + 1), end - 1
+        start, end = start + 1, end - 1
     line, counted = 1, 0
-    while start < end:
+    while (start := next(_NEXT.finditer(text, start)).start()) < end:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, start = decoder.raw_decode(text, start)
@@ -75,9 +75,3 @@ def _values(text: str) -> Iterator[Record]:
         except ValueError as error:
             raise BadData(f"line {line} cannot be read: {str(error).partition(';')[0]}. Mend it.") from error
         yield f"line {line}", value
-        start = _skip(text, start)
-
-
-def _skip(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,17 +16,6 @@ from kit.envs.task import GrammarSpec
 # One way to space JSON, so that the model's choices are about content.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 GRAMMARS_KEPT, MASKS_KEPT = 256, 2048
-
-
-class Cursor(Protocol):
-    """Where one reply stands in its grammar."""
-
-    def forced(self) -> list[int]:
-        """The tokens that must come next, if there is no choice."""
-
-    def allowed(self) -> Mask: ...
-
-    def advance(self, token: int) -> None: ...
 
 
 class Grammars:
@@ -92,17 +81,12 @@ class Grammars:
         return from_tokenizer(tokenizer, max(self._vocabulary, len(tokenizer)), self.chat.end_of_turn)
 
 
-class Grammar(NamedTuple):
-    start: Callable[[], Cursor]
-    only: Callable[..., Mask]
-    spec: GrammarSpec
-
-
 class _InList:
     def __init__(self, grammars: Grammars, node: dict) -> None:
         self.grammars, self.node = grammars, node
 
     def forced(self) -> list[int]:
+        """The tokens that must come next, if there is no choice."""
         return list(self.node) if len(self.node) == 1 else []
 
     def allowed(self) -> Mask:
@@ -125,3 +109,13 @@ class _InMatcher:
     def advance(self, token: int) -> None:
         if not self.matcher.consume_token(token):
             raise KitError(f"The task's grammar failed mid-reply; simplify it. {self.matcher.get_error()}")
+
+
+# Where one reply stands in its grammar.
+Cursor = _InList | _InMatcher
+
+
+class Grammar(NamedTuple):
+    start: Callable[[], Cursor]
+    only: Callable[..., Mask]
+    spec: GrammarSpec

@@ -3,12 +3,13 @@
 import math
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from statistics import fmean
-from typing import Any
 
-from kit.core.episodes import Episode, Row, Turn
+from kit.core.actions import content_text
+from kit.core.episodes import Episode, Row, Turn, as_messages
 from kit.envs.rollouts import open_game, play_all_fixed
 from kit.envs.task import Task, always
 from kit.rewards import json_format
@@ -44,9 +45,7 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         yield Finding("ok", "gold", f"not tried, as {name} has no expert()")
         return
 
-    def play(reply: Callable[[Any, Row], str]) -> Plays:
-        return play_all_fixed(task, rows, reply)
-
+    play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
     if (rate := _mean(gold, "success")) is not None and rate < 0.9:
         yield Finding(
@@ -99,7 +98,7 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
             return
     hedges = [f"{own} or {other}" for own, other in zip(answers, others, strict=True)]
     lazy = {
-        "the prompt, echoed": play([_last_message(row) for row in rows]),
+        "the prompt, echoed": play([content_text(as_messages(row["prompt"])[-1]["content"]) for row in rows]),
         "a hedge between two answers": play(hedges, wrapping),
         **{label: play([policy(None, row) for row in rows], wrapping) for label, policy in task.baselines.items()},
     }
@@ -215,7 +214,3 @@ def _best_payer(plays: Plays, gold: Plays, default: str) -> str:
     }
     best = max(edges, key=edges.__getitem__, default=default)
     return best if edges.get(best, 0) > 0 else default
-
-
-def _last_message(row: Row) -> str:
-    return row["prompt"] if isinstance(row["prompt"], str) else str(row["prompt"][-1]["content"])
