@@ -123,11 +123,11 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
         if not (options.stateful or follows or (trials.show_memory and play_trials().show_memory)):
             _allow_forgetful(url, max_turns, trials, proven=follows is False)
         server.open_link = partial(_link, False, published.wrapped, bool(follows))
-    server.replays = (trials.repeatable and trials.stepped) if options.replay is None else options.replay
+    server.replays = (trials.first == trials.again and trials.stepped) if options.replay is None else options.replay
     _report(server, bool(sockets), trials, len(resets))
 
     instructions = options.instructions or _instructions(published.description, schema, tools)
-    seen = round(trials.longest_observation / CHARACTERS_A_TOKEN) + 16
+    seen = round(max(len(str(answer.shown)) for trial in trials.first for answer in trial) / CHARACTERS_A_TOKEN) + 16
     reply = max(map(len, grammar)) + 1 if isinstance(grammar, list) else 256
     reply = options.of_the_task.get("max_new_tokens", reply)
     estimates = {
@@ -197,12 +197,12 @@ def _report(server: Server, sockets: bool, trials: survey.Trials, resets: int) -
     wire = f"a WebSocket with room for {server.capacity}" if sockets else "/reset and /step, with room for one"
     more = "more episodes take turns, by reset and replay" if server.replays else "no more episodes are open at once"
     say(f"Connected to {url}: {wire}; {more}.")
-    if not trials.same_start_twice:
+    if any(one[0] != other[0] for one, other in zip(trials.first, trials.again, strict=True)):
         say(
             f"Warning: {url} ignores seeds. A group's episodes face different problems, so luck blurs their "
             "advantages; the test problems change between evaluations, and may be ones that were trained on."
         )
-    elif trials.all_alike:
+    elif all(trial == trials.first[0] for trial in trials.first + trials.again):
         say(
             f"Warning: every seed starts {url} alike, so it has {resets} problem{'s' * (resets > 1)}, and the test "
             "rows are no different from the training rows. If its reset takes arguments, give them as reset=."

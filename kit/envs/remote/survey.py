@@ -87,8 +87,7 @@ def list_tools(server: Server, row: dict[str, Any], action: Schema | None) -> li
     fields = (action or {}).get("properties")
     if fields is None or (fields and "tool_name" not in fields):
         return []
-    answers = play(server, row, [{"type": "list_tools"}])
-    return answers[-1].facts.get("tools") or []
+    return play(server, row, [{"type": "list_tools"}])[-1].facts.get("tools") or []
 
 
 def play(server: Server, row: dict[str, Any], actions: list[dict[str, Any]]) -> Trial:
@@ -120,22 +119,6 @@ class Trials:
         return any(len(trial) > 1 for trial in self.first)
 
     @property
-    def repeatable(self) -> bool:
-        return self.first == self.again
-
-    @property
-    def same_start_twice(self) -> bool:
-        return all(one[0] == other[0] for one, other in zip(self.first, self.again, strict=True))
-
-    @property
-    def all_alike(self) -> bool:
-        return all(trial == self.first[0] for trial in self.first + self.again)
-
-    @property
-    def longest_observation(self) -> int:
-        return max(len(str(answer.shown)) for trial in self.first for answer in trial)
-
-    @property
     def show_memory(self) -> bool:
         """Whether some value in a step's answer depends on the calls before it. To differ by chance is not enough."""
         runs = [[dict(_values(answer)) for answer in trial] for trial in self.first + self.again]
@@ -152,10 +135,7 @@ class Trials:
 
 def state_follows(server: Server, row: dict[str, Any], action: dict[str, Any]) -> bool | None:
     """Whether /state stands still between calls and moves with a step. None where it does not tell."""
-
-    def state() -> dict[str, Any]:
-        return get_json(server.http, "/state")
-
+    state = partial(get_json, server.http, "/state")
     play(server, row, [])
     before = state()
     steady = before == state()
