@@ -78,7 +78,7 @@ def test_ad_review_is_learned_on_a_gpu(tmp_path, mode):
 
 
 def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatch):
-    from kit.training import advantages, trainer
+    from kit.training import advantages, loop
 
     def shuffled(episodes, size, *options):
         values, rng = advantages.advantages(episodes, size, *options), random.Random(str([e.reward for e in episodes]))
@@ -86,7 +86,7 @@ def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatc
             value for start in range(0, len(values), size) for value in rng.sample(values[start : start + size], size)
         ]
 
-    monkeypatch.setattr(trainer, "advantages", shuffled)
+    monkeypatch.setattr(loop, "advantages", shuffled)
     result = kit.train(kit.tasks.ad_review(), MODEL, output_dir=tmp_path, seed=0).summary()["held_out"]
     print("RESULT", json.dumps(result))
     assert result["gain_ci"][0] <= 0

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.app.doctor import versions
+from kit.app.progress import watch
 from kit.app.run import Run
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
 from kit.core.hardware import GIB, release_memory, reusing_freed_memory
-from kit.engine.loading import Recipe
 from kit.engine.parallel.starting import count_processes, launched, workers
 from kit.engine.planning import Plan
 from kit.engine.shapes import read_shape
@@ -22,9 +22,10 @@ from kit.envs.identity import CODE, digest
 from kit.envs.task import Task
 from kit.store.folder import RunFolder
 from kit.store.stored_task import store_task
+from kit.training.config import Config
 from kit.training.hooks import Hooks
+from kit.training.resolve import request_of, resolve
 from kit.training.resuming import earlier_run, identity_of, restored
-from kit.training.settings import Request, Settings
 
 if TYPE_CHECKING:
     from kit.store.mirrors import Mirror
@@ -67,7 +68,7 @@ def train(
     # Of a launcher's processes, only the main one goes beyond this line.
     launched()
     hooks = Hooks(hooks)
-    request = Request.of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
+    request = request_of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
     identity = identity_of(request)
     slug = re.sub(r"\W+", "-", task.name.split(" (")[0]).strip("-")
     named = config.get("output_dir") if isinstance(config, dict) else getattr(config, "output_dir", None)
@@ -86,10 +87,10 @@ def train(
             if earlier and earlier["status"] == "finished":
                 say(f"{folder.path} is finished, and is not trained again.")
             else:
-                settings = request.settle(earlier and earlier["plan"])
-                say(str(settings.plan))
-                _check_disk(settings, folder, merging=bool(push))
-                _run_job(settings, folder, earlier, identity, check, copy, began, hooks)
+                settled = resolve(request, earlier)
+                say(str(settled.plan))
+                _check_disk(settled, folder, merging=bool(push))
+                _run_job(settled, folder, earlier, identity, check, copy, began, hooks)
         finally:
             release_memory()
             if copy and folder.holds_a_run():
@@ -101,10 +102,10 @@ def train(
     return run
 
 
-def _check_disk(settings: Settings, folder: RunFolder, merging: bool) -> None:
-    shape = read_shape(settings.plan.model)
+def _check_disk(config: Config, folder: RunFolder, merging: bool) -> None:
+    shape = read_shape(config.plan.model)
     # Three checkpoints at once, each with the weights, the best weights and Adam's moments; and the adapter.
-    needed = 13 * 4 * shape.adapter_parameters(settings.plan.lora_rank) + merging * shape.weight_bytes(2, False)
+    needed = 13 * 4 * shape.adapter_parameters(config.plan.lora_rank) + merging * shape.weight_bytes(2, False)
     free = shutil.disk_usage(folder.path).free
     if needed > free:
         raise KitError(
@@ -114,7 +115,7 @@ def _check_disk(settings: Settings, folder: RunFolder, merging: bool) -> None:
 
 
 def _run_job(
-    settings: Settings,
+    config: Config,
     folder: RunFolder,
     earlier: dict[str, Any] | None,
     identity: dict[str, Any],
@@ -123,45 +124,39 @@ def _run_job(
     began: float,
     hooks: Hooks,
 ) -> None:
-    from kit.engine.models import import_stack, revision_of
+    from kit.engine.models import revision_of
+    from kit.engine.parallel.shared import share
+    from kit.training.job import Job
     from kit.training.preflight.checks import check_task, check_with_model
 
+    begun = bool(earlier and "total_steps" in earlier)
     # The cheap half of the preflight comes before the download.
-    checking = check and not (earlier and "total_steps" in earlier)
-    report = check_task(settings.task).enforced() if checking else None
-    import_stack(settings.plan)
-    from kit.engine.parallel.shared import share
-    from kit.training.config import build_config
-    from kit.training.job import Job
-
-    processes = count_processes(settings.gpus, settings.plan.device)
-    args = build_config(settings.config, settings.plan, settings.task.max_new_tokens, folder.path, processes)
-    recipe = Recipe.of(settings, args, earlier["revision"] if earlier else revision_of(settings.plan.model))
-    with workers(processes) as team:
+    report = check_task(config.task).enforced() if check and not begun else None
+    recipe = config.recipe(earlier["revision"] if earlier else revision_of(config.plan.model))
+    with workers(count_processes(config.gpus, config.plan.device)) as team:
         policy = recipe.load()
         if team:
             share(policy, recipe, team)
-            say(f"{team.size} processes share each step of {args.generation_batch_size} episodes.")
-        if settings.adapter and not (earlier and "total_steps" in earlier):
-            policy.load_adapter(settings.adapter)
+            say(f"{team.size} processes share each step of {config.trl.generation_batch_size} episodes.")
+        if config.adapter and not begun:
+            policy.load_adapter(config.adapter)
         hooks("on_model_loaded", policy.model, policy.processor)
-        job = Job(settings, args, policy, folder, mirror, began, hooks)
         if report is not None:
-            say(str(check_with_model(report, job.collector, settings, args).enforced()))
+            say(str(check_with_model(report, config, policy).enforced()))
         if not earlier:
             folder.update(
                 id=uuid.uuid4().hex,
                 status="running",
-                model=settings.plan.model,
+                model=config.plan.model,
                 revision=recipe.revision,
-                task=store_task(settings.task, folder),
+                task=store_task(config.task, folder),
                 identity=identity,
-                settings=settings.record(),
-                plan=asdict(settings.plan),
+                settings=config.record(),
+                plan=asdict(config.plan),
                 versions=versions(),
             )
         elif any(earlier["identity"].get(name) != identity[name] for name in CODE):
             mended = earlier["identity"] | {name: identity[name] for name in CODE}
-            folder.update(identity=mended, task=store_task(settings.task, folder))
-        with nullcontext() if settings.plan.hardware.is_gpu else reusing_freed_memory():
-            job.run()
+            folder.update(identity=mended, task=store_task(config.task, folder))
+        with nullcontext() if config.plan.hardware.is_gpu else reusing_freed_memory():
+            Job(config, policy, folder, mirror, hooks, watch, began).run()

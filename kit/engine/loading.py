@@ -18,11 +18,6 @@ class Recipe:
     # TRL's options that start with "vllm_", without that. None where the kit samples by itself.
     vllm: dict[str, Any] | None
 
-    @classmethod
-    def of(cls, settings: Any, args: Any, revision: str | None = None) -> "Recipe":
-        vllm = {name.removeprefix("vllm_"): value for name, value in vars(args).items() if name.startswith("vllm_")}
-        return cls(settings.plan, revision, settings.seed, args.chat_template_kwargs, vllm if args.use_vllm else None)
-
     def load(self) -> "Policy":
         from kit.engine.models import import_stack
 

@@ -12,7 +12,7 @@ from typing import Any
 from kit.core.episodes import Env, Observation, Row, Step
 from kit.core.errors import EnvUnavailable, KitError
 from kit.core.images import images_in, is_image, with_image, without_images
-from kit.core.options import check_options
+from kit.core.options import Whole, check_options
 from kit.data import STAGE, split_rows
 from kit.rewards.gold import gold_reply
 from kit.rewards.scoring import Scorer
@@ -97,7 +97,7 @@ class Task:
             "images": images,
             "max_context": max_context,
         }
-        check_options(sizes, dict.fromkeys(sizes, int), "A task")
+        check_options(sizes, dict.fromkeys(sizes, int) | {"images": Whole}, "A task")
         if baselines is not None and not (isinstance(baselines, Mapping) and all(map(callable, baselines.values()))):
             raise KitError('baselines are functions by name, such as {"always yes": lambda env, row: "yes"}.')
         try:

@@ -36,7 +36,3 @@ class Bar:
 
     def close(self) -> None:
         self._bar.close()
-
-
-def watch(folder: Any, total_steps: int, step: int, history: Any) -> Watcher:
-    return Bar(total_steps, step)

@@ -4,10 +4,10 @@ from statistics import fmean, stdev
 from typing import TypeVar
 
 from kit.core.episodes import Episode
+from kit.training.config import ALPHA
 
 # TRL's guard against dividing by a spread of zero.
 EPSILON = 1e-4
-ALPHA = 0.9
 
 T = TypeVar("T")
 # None where there is nothing to compare.

@@ -8,19 +8,17 @@ from typing import Any
 import yaml
 
 from kit.core.errors import KitError
-from kit.core.hardware import Hardware
-from kit.core.options import check_names
+from kit.core.options import Text, check_options, without_none
 from kit.engine.planning import OVERRIDES
-from kit.training.config import plan_overrides
-from kit.training.settings import COMMON_TRL_OPTIONS, TRAINING_OPTIONS, kept_of
+from kit.training.config import OPTIONS
+from kit.training.resolve import kept_of
+from kit.training.trl_options import plan_overrides
 
 FORMAT = 1
 TASK_KEYS = {"task": str, "task_options": dict, "env_url": str}
 # Keywords of `kit.train` that `kit.check` has no use for.
 RUN_KEYS = {"output_dir": str, "mirror": str, "push": str, "check": bool, "accept_changes": bool}
-_KINDS: dict[str, Any] = {"format": int, **TASK_KEYS, "model": str, **RUN_KEYS, **TRAINING_OPTIONS, **OVERRIDES}
-_KINDS["config"] = dict
-_NOUNS = {str: "text", dict: "a section of its own, of NAME: VALUE lines", bool: "true or false"}
+_KINDS: dict[str, Any] = {**TASK_KEYS, "model": str, **RUN_KEYS, **OPTIONS, **OVERRIDES}
 # YAML 1.2's. By PyYAML's older rules 1e-5 is text, `no` is false and 010 is eight.
 _SCALARS = {
     "null": r"null|Null|NULL|~|",
@@ -72,7 +70,7 @@ def overrides(words: list[str]) -> dict[str, Any]:
         name, equals, text = word.partition("=")
         if not equals:
             raise KitError(f'A setting is NAME=VALUE, such as lora_rank=8 or config.beta=0.01, not "{word}".')
-        value: Any = text if _KINDS.get(name) is str and text != "null" else _value(text)
+        value: Any = text if _KINDS.get(name) in (str, Text) and text != "null" else _value(text)
         for key in reversed(name.split(".")):
             value = {key: value}
         result = merged(result, value)
@@ -89,12 +87,7 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def checked(config: dict[str, Any], owner: str) -> dict[str, Any]:
-    for name in COMMON_TRL_OPTIONS & config.keys():
-        raise KitError(f"{owner} gives {name}, an option of TRL. Its place is under config, as config.{name}.")
-    check_names(map(str, config), _KINDS, owner)
-    for name, value in config.items():
-        if value is not None and _KINDS[name] in _NOUNS and not isinstance(value, _KINDS[name]):
-            raise KitError(f"{owner} gives {name} as {value!r:.60}. It must be {_NOUNS[_KINDS[name]]}.")
+    check_options(config, _KINDS, owner)
     return config
 
 
@@ -109,12 +102,12 @@ def of_run(info: Mapping[str, Any]) -> dict[str, Any]:
         settings["seed"] = info["identity"]["seed"] or None
     else:
         trl.pop("seed", None)
-    decided = plan_overrides(trl, Hardware("CPU"))
+    decided = plan_overrides(trl)
     kept = {name: value for name, value in kept_of(plan).items() if name not in decided}
     config = _task_entries(source) | {"model": info["model"]}
     config |= settings | {"steps": settings["steps"] or info.get("total_steps")}
     config |= kept | dict(plan["overrides"]) | {"config": trl}
-    return {name: value for name, value in config.items() if value is not None}
+    return without_none(config)
 
 
 def text_of(config: Mapping[str, Any]) -> str:

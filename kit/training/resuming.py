@@ -8,7 +8,7 @@ from kit.core.errors import KitError, say
 from kit.envs.identity import CODE, changes, task_identity
 from kit.store.folder import RunFolder
 from kit.training import config_file
-from kit.training.settings import Request
+from kit.training.resolve import Request
 
 if TYPE_CHECKING:
     from kit.store.mirrors import Mirror

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -9,7 +11,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class StopSignals:
-    """Inside this context the stop button, Ctrl-C and SIGTERM raise at once, except between `hold` and `release`."""
+    """Inside this context the stop button, Ctrl-C and SIGTERM raise at once, except where they are `held`."""
 
     def __init__(self) -> None:
         self._held = False
@@ -25,11 +27,16 @@ class StopSignals:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def hold(self) -> None:
+    @contextmanager
+    def held(self) -> Iterator[None]:
         self._held = True
+        try:
+            yield
+        finally:
+            self._held = False
+        self._raise()
 
-    def release(self) -> None:
-        self._held = False
+    def _raise(self) -> None:
         pending, self._pending = self._pending, None
         if pending:
             raise pending
@@ -37,4 +44,4 @@ class StopSignals:
     def _receive(self, number: int, frame: FrameType | None) -> None:
         self._pending = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
         if not self._held:
-            self.release()
+            self._raise()

@@ -1,7 +1,7 @@
 """A few supervised steps on the look of a right reply, for a model that cannot write one unaided."""
 
 import random
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import torch
@@ -12,7 +12,7 @@ from kit.core.errors import KitError
 from kit.engine.policy import Policy
 from kit.envs.rollouts import play_fixed
 from kit.envs.task import Task
-from kit.training.updating import within_memory
+from kit.training.optimiser import Optimiser
 
 EPISODES_A_STEP = 8
 LEARNING_RATES = {"small": 5e-4, "standard": 1e-4}
@@ -21,12 +21,8 @@ LEARNING_RATES = {"small": 5e-4, "standard": 1e-4}
 def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
     """Each observation is paired with the expert's reply to another, which teaches the format and no judgement."""
     rng = random.Random(f"{seed} warm start")
-    optimizer = torch.optim.AdamW(policy.trainable.values(), LEARNING_RATES[policy.plan.preset], weight_decay=0)
-    scaler = torch.amp.GradScaler(
-        init_scale=1024, enabled=policy.plan.dtype == "float16" and policy.plan.device == "cuda"
-    )
-    policy.sampler.forget(free_memory=not policy.plan.keep_cache)
-    for _ in trange(steps, desc="Warm start", leave=False):
+    optimiser = Optimiser.adamw(policy, LEARNING_RATES[policy.plan.preset], steps, (0.9, 0.999))
+    for step in trange(steps, desc="Warm start", leave=False):
         turns, others = (_expert_turns(policy, task, rng.choices(task.train, k=EPISODES_A_STEP)) for _ in range(2))
         if not (turns and others):
             raise KitError("The environment was unavailable during the warm start. Mend that, and train again.")
@@ -35,18 +31,14 @@ def warm_start(policy: Policy, task: Task, steps: int, seed: int) -> None:
             Episode({}, [Turn("", "", turn.context, reply, masks=[None] * len(reply))])
             for (_, turn), reply in zip(turns, replies, strict=True)
         ]
-        within_memory(policy, partial(_differentiate, policy, episodes, scaler))
-        scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1.0)
-        scaler.step(optimizer)
-        scaler.update()
-        optimizer.zero_grad()
+        optimiser.backward(partial(_losses, policy, episodes))
+        optimiser.step(step)
 
 
-def _differentiate(policy: Policy, episodes: list[Episode], scaler: torch.amp.GradScaler) -> None:
+def _losses(policy: Policy, episodes: list[Episode]) -> Iterator[torch.Tensor]:
     lengths = [episode.length for episode in episodes]
     scores = policy.learner.score(episodes, [[True] * max(lengths)] * len(episodes), entropy=False)
-    scaler.scale(-scores.logprobs.sum() / sum(lengths)).backward()
+    yield -scores.logprobs.sum() / sum(lengths)
 
 
 def _expert_turns(policy: Policy, task: Task, rows: list[Row]) -> list[tuple[Hashable, Turn]]:

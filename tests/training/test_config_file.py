@@ -83,7 +83,7 @@ def test_a_bare_value_means_the_same_in_a_file_and_on_the_line(text, value):
         ("config: {learning_rat: 1}", "", 'Did you mean "learning_rate"'),
         ("learning_rate: 1e-5", "", "config.learning_rate"),
         ("config: 3", "", "a section of its own"),
-        ("check: no", "", "true or false"),
+        ("check: no", "", "True or False"),
         ("steps: many", "", "steps must be a whole number"),
         ("task_options: {cont: 1}", "", "cont"),
         ("steps: 1\nsteps: 2", "", '"steps" is given twice'),
@@ -132,3 +132,10 @@ def test_a_whole_grpo_config_is_saved_so_that_it_repeats(tiny, capsys):
     assert main(["train", "plain.py:task", "--config", "a/config.yaml", "--output-dir", "b", "--json"]) == 0
     assert_same_run(first, kit.Run.open(json.loads(capsys.readouterr().out)["run"]))
     assert first.metrics[0]["temperature"] == 1
+
+
+def test_null_unsets_an_option_of_trl(tiny):
+    Path("run.yaml").write_text("config: {max_steps: 9, learning_rate: 0.5, warmup_steps: 0}")
+    line = f"train mine.py:build --model {tiny} --config run.yaml --no-check --output-dir a steps=1"
+    assert main([*line.split(), "config.max_steps=null", "config.learning_rate=null"]) == 0
+    assert [row["learning_rate"] for row in kit.Run.open("a").metrics] == [2e-3]

@@ -18,8 +18,8 @@ from kit.engine.fast.decoder import Decoder
 from kit.engine.learners import FastLearner
 from kit.envs.identity import task_identity
 from kit.store.folder import RunFolder
-from kit.training import collecting
-from kit.training.trainer import EpisodeTrainer
+from kit.training import loop
+from kit.training.loss import GRPOLoss
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
 from tests.tiny import Echo, assert_same_run, echo_task, letter_task, tiny_model
 
@@ -41,14 +41,14 @@ def at_batch(monkeypatch):
     """Do something, once, when the episodes of some batch are asked for."""
 
     def arrange(number, action):
-        collect, pending = collecting.Collector.__call__, [action]
+        collect, pending = loop.Loop.collect, [action]
 
         def patched(self, asked):
             if asked == number and pending:
                 pending.pop()()
             return collect(self, asked)
 
-        monkeypatch.setattr(collecting.Collector, "__call__", patched)
+        monkeypatch.setattr(loop.Loop, "collect", patched)
 
     return arrange
 
@@ -255,12 +255,12 @@ def test_out_of_memory_repeats_the_step_with_the_same_result(
 
 
 def test_a_loss_that_is_not_finite_skips_its_step_and_many_stop_the_run(tiny, tmp_path, monkeypatch, capsys):
-    loss = EpisodeTrainer.compute_loss
+    loss = GRPOLoss._loss
 
     def poisoned(self, *args):
-        return loss(self, *args) * (torch.nan if self.state.global_step == 1 or self.state.global_step > 2 else 1)
+        return loss(self, *args) * (1 if self.config.task.trainer_state.global_step in (0, 2) else torch.nan)
 
-    monkeypatch.setattr(EpisodeTrainer, "compute_loss", poisoned)
+    monkeypatch.setattr(GRPOLoss, "_loss", poisoned)
     with pytest.raises(kit.KitError, match="12 steps in a row"):
         kit.train(letter_task(), tiny, output_dir=tmp_path, steps=30)
     assert [row["skipped"] for row in kit.Run.open(tmp_path).metrics] == [False, True, False] + [True] * 12
@@ -271,7 +271,7 @@ def test_a_lasting_outage_saves_and_stops_with_nothing_scored(tiny, tmp_path, un
     def down(self, reply):
         raise kit.EnvUnavailable("the server is down")
 
-    monkeypatch.setattr(collecting, "OUTAGE_WAITS", (0,))
+    monkeypatch.setattr(loop, "OUTAGE_WAITS", (0,))
     with pytest.MonkeyPatch.context() as outage:
         at_batch(3, lambda: outage.setattr(Echo, "step", down))
         with pytest.raises(kit.KitError, match="the server is down"):

@@ -120,6 +120,13 @@ def test_what_cannot_be_honoured_is_refused_by_name(tiny, tmp_path, options, cau
         kit.train(letter_task(), tiny, output_dir=tmp_path, **options)
 
 
+def test_all_that_is_wrong_with_a_call_is_told_at_once(tiny):
+    with pytest.raises(kit.KitError) as refusal:
+        kit.train(letter_task(), tiny, steps=0, lora_rnk=8, alpha=2, config={"betta": 1, "loss_type": "ppo"})
+    assert len(str(refusal.value).splitlines()) == 5
+    assert all(name in str(refusal.value) for name in ("steps", "lora_rnk", "alpha", "betta", "loss_type"))
+
+
 def test_a_curriculum_is_taken_in_order_to_its_end(tiny, tmp_path):
     rows = kit.load_rows([{"prompt": f"q{n}", "level": n % 3} for n in range(300)], curriculum="level")
     stages = []

@@ -8,6 +8,7 @@ import kit
 from kit.app.commands import AddCommand, Result, add_json, add_task, task_options
 from kit.app.sources import find_task
 from kit.core.errors import KitError
+from kit.core.options import without_none
 from kit.engine.parallel.starting import launched
 from kit.envs.task import Task
 from kit.training import config_file
@@ -62,10 +63,10 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
     """The task, and keywords of `kit.train`. The later wins: the file, the environment, NAME=VALUE, the flags."""
     if args.task and "=" in args.task.partition(":")[0]:
         args.task, args.set = None, [args.task, *args.set]
-    variables = _given({"push": os.environ.get("HF_REPO") or None, "env_url": os.environ.get("ENV_URL") or None})
-    if tracking := _given({name: os.environ.get(variable) or None for name, variable in VARIABLES.items()}):
+    variables = without_none({"push": os.environ.get("HF_REPO") or None, "env_url": os.environ.get("ENV_URL") or None})
+    if tracking := without_none({name: os.environ.get(variable) or None for name, variable in VARIABLES.items()}):
         variables["tracking"] = tracking
-    flags = _given({name: getattr(args, name, None) for name in (*_FLAGS, "check", "accept_changes")})
+    flags = without_none({name: getattr(args, name, None) for name in (*_FLAGS, "check", "accept_changes")})
     settings = config_file.read(args.config) if args.config else {}
     for layer in (variables, config_file.overrides(args.set), flags):
         settings = config_file.merged(settings, layer)
@@ -74,8 +75,4 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
         raise KitError(
             "Name a task, such as ad-review or file.py:name: after the command, or as `task:` in the config."
         )
-    return find_task(task, (options or {}) | task_options(args), url), _given(settings)
-
-
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+    return find_task(task, (options or {}) | task_options(args), url), without_none(settings)

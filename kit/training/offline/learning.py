@@ -1,20 +1,20 @@
 """The clipped policy gradient on samples that were written earlier, perhaps by another policy."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 
 import torch
 
-from kit.core.errors import KitError
 from kit.engine.policy import Policy
 from kit.training.advantages import groups_of
 from kit.training.offline.samples import Sample
-from kit.training.updating import within_memory
+from kit.training.optimiser import Optimiser
 
 # The clip does not bound a bad reply that this model likes far more than its writer did. This does.
 MOST_RATIO = 3.0
 # Episodes in one pass of the learner. Forced tokens matter only to the format, which the first of them teaches.
 AT_ONCE = 64
-WARM_UP_STEPS = 5
 # At the rates that a small model needs, more momentum swings it from one reply to another.
 MOMENTUM = {"small": 0.7, "standard": 0.9}
 
@@ -36,12 +36,8 @@ class Student:
         self, policy: Policy, steps: int, learning_rate: float, clip: float, beta: float, format_weight: float
     ) -> None:
         self.policy, self.clip, self.beta, self.format_weight = policy, clip, beta, format_weight
-        betas = MOMENTUM[policy.plan.preset], 0.999
-        self.optimizer = torch.optim.AdamW(policy.trainable.values(), learning_rate, betas, weight_decay=0)
-        warm_up = min(WARM_UP_STEPS, 1 + steps // 10)
-        self.rates = (learning_rate * min((step + 1) / warm_up, 1 - step / steps) for step in range(steps))
-        scaled = policy.plan.dtype == "float16" and policy.plan.device == "cuda"
-        self.scaler = torch.amp.GradScaler(init_scale=1024, enabled=scaled)
+        self.optimiser = Optimiser.adamw(policy, learning_rate, steps, (MOMENTUM[policy.plan.preset], 0.999))
+        self.steps = 0
 
     @torch.no_grad()
     def logprobs(self, samples: list[Sample]) -> list[list[float]]:
@@ -52,24 +48,19 @@ class Student:
             rows = self.policy.learner.score([s.episode for s in some], wanted, entropy=False).logprobs.tolist()
             return [row[: len(sample.options)] for row, sample in zip(rows, some, strict=True)]
 
-        return within_memory(self.policy, lambda: [row for some in groups_of(samples, AT_ONCE) for row in score(some)])
+        return [row for some in groups_of(samples, AT_ONCE) for row in score(some)]
 
     def step(self, batch: list[Sample]) -> float | None:
         """The policy loss, a mean over the tokens that were chosen; None where the gradient was not finite."""
-        loss = within_memory(self.policy, lambda: self._backward(batch))
-        self.optimizer.param_groups[0]["lr"] = next(self.rates)
-        self.scaler.unscale_(self.optimizer)
-        finite = bool(torch.nn.utils.clip_grad_norm_(self.policy.trainable.values(), 1.0).isfinite())
-        if not (finite or self.scaler.is_enabled()):
-            raise KitError('The gradient is not finite. Lower the learning rate, or pass dtype="float32".')
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return loss if finite else None
+        self.optimiser.backward(partial(self._losses, batch))
+        skipped = self.optimiser.step(self.steps)["skipped"]
+        self.optimiser.check_progress()
+        self.steps += 1
+        return None if skipped else self._policy_loss
 
-    def _backward(self, batch: list[Sample]) -> float:
-        self.optimizer.zero_grad()
+    def _losses(self, batch: list[Sample]) -> Iterator[torch.Tensor]:
         chosen_tokens = sum(count != 1 for sample in batch for count in sample.options)
-        total = 0.0
+        self._policy_loss = 0.0
         for some in groups_of(batch, AT_ONCE):
             options = self._table([sample.options for sample in some])
             chosen, forced = (options == -1) | (options > 1), (options == 1) & bool(self.format_weight)
@@ -81,9 +72,8 @@ class Student:
             )
             # As in a live run, a log that a grammar wrote would otherwise never teach the format.
             format_nll = sum(scores.format_nll[kind].mean() for kind in (forced, options > 1) if kind.any())
-            self.scaler.scale(loss + self.format_weight * format_nll * len(some) / len(batch)).backward()
-            total += loss.item()
-        return total
+            self._policy_loss += loss.item()
+            yield loss + self.format_weight * format_nll * len(some) / len(batch)
 
     def _table(self, rows: list[list]) -> torch.Tensor:
         width = max(map(len, rows))

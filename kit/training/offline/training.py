@@ -12,11 +12,12 @@ from tqdm.auto import tqdm
 
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
-from kit.core.options import check_options
+from kit.core.options import Share, Weight, Whole, check_options
 from kit.engine.planning import plan
 from kit.store.folder import RunFolder, replacing
 from kit.store.logs import read_log
-from kit.training.advantages import ALPHA, groups_of
+from kit.training.advantages import groups_of
+from kit.training.config import ALPHA
 from kit.training.offline.credit import logged_advantages
 from kit.training.offline.samples import Sample, sample_of
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 WATCHED = 256
 # Less than this is what rounding leaves of no advantage.
 NOTHING = 1e-9
+_KINDS: dict[str, Any] = {"num_epochs": int, "batch_size": int, "learning_rate": float, "clip": float}
+_KINDS |= {"seed": Whole, "alpha": Share, "beta": Weight, "format_weight": Weight}
 
 
 @free_gpu_on_error
@@ -57,13 +60,9 @@ def train_from_logs(
     format_weight: as in `kit.train`, where the log says what a grammar allowed.
     plan_options: any of the plan's fields, such as `load_in_4bit`.
     """
-    counts = {"num_epochs": num_epochs, "batch_size": batch_size, "seed": seed}
-    weights = {"learning_rate": learning_rate, "alpha": alpha, "clip": clip, "format_weight": format_weight}
-    check_options(counts, dict.fromkeys(counts, int), "train_from_logs")
-    # A beta of zero turns its term off.
-    check_options(weights | {"beta": beta or None}, dict.fromkeys([*weights, "beta"], float), "train_from_logs")
-    if alpha > 1 or clip >= 1:
-        raise KitError(f"alpha is a share from 0 to 1, and clip one below 1. They are {alpha} and {clip}.")
+    check_options({name: value for name, value in locals().items() if name in _KINDS}, _KINDS, "train_from_logs")
+    if clip >= 1:
+        raise KitError(f"clip must be a share below 1, not {clip}.")
     trajectories = read_log(corpus_path)
     scored = zip(trajectories, logged_advantages(trajectories, alpha), strict=True)
     telling = [(trajectory, own) for trajectory, own in scored if max(map(abs, own)) > NOTHING]

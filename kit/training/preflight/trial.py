@@ -11,16 +11,18 @@ from typing import Any
 
 import torch
 
-from kit.core.episodes import Episode, Row
+from kit.core.episodes import Episode
 from kit.core.errors import say
 from kit.core.hardware import GIB
 from kit.engine.planning import Plan
 from kit.engine.policy import Policy
 from kit.training.advantages import groups_of, spread
-from kit.training.collecting import Collector, describe
+from kit.training.config import Config
+from kit.training.loop import sample_groups
+from kit.training.loss import per_token
+from kit.training.metrics import describe, free_in
+from kit.training.optimiser import backward
 from kit.training.preflight.findings import Finding
-from kit.training.settings import Settings
-from kit.training.updating import free_in, per_token, within_memory
 
 # How many groups must all score alike before the run is stopped.
 GROUPS_TO_CONDEMN = 16
@@ -28,16 +30,16 @@ PROMPTS_MEASURED = 2000
 FEW_STEPS = 10
 
 
-def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Iterator[Finding]:
-    yield from _prompt_lengths(collector)
-    longest = collector.decoding.max_new_tokens
-    say(f"Trying a step: {collector.prompts * collector.group_size} episodes, with replies of up to {longest} tokens.")
-    episodes, seconds = _try_a_step(collector, args, 0)
-    for attempt in range(1, -(-GROUPS_TO_CONDEMN // collector.prompts)):
-        if any(map(spread, groups_of(episodes, collector.group_size))):
+def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
+    yield from _prompt_lengths(config, policy)
+    longest = config.task.max_new_tokens
+    say(f"Trying a step: {config.prompts * config.group_size} episodes, with replies of up to {longest} tokens.")
+    episodes, seconds = _try_a_step(config, policy, 0)
+    for attempt in range(1, -(-GROUPS_TO_CONDEMN // config.prompts)):
+        if any(map(spread, groups_of(episodes, config.group_size))):
             break
-        say(f"No group of {len(episodes) // collector.group_size} differs in reward yet. Trying more.")
-        episodes += collector.play(_rows(collector, attempt), f"check {attempt}")
+        say(f"No group of {len(episodes) // config.group_size} differs in reward yet. Trying more.")
+        episodes += _sample(config, policy, attempt)
     lost = Counter(episode.lost for episode in episodes if episode.lost)
     if lost:
         yield Finding(
@@ -47,7 +49,7 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
         )
     if lost.total() == len(episodes):
         return
-    figures = describe(episodes, collector.group_size)
+    figures = describe(episodes, config.group_size)
     if all(episode.success is None for episode in episodes):
         yield Finding(
             "warning",
@@ -55,24 +57,24 @@ def check_by_trial(collector: Collector, settings: Settings, args: Any) -> Itera
             "no episode said whether it succeeded, and results are judged by that alone, not by the reward. "
             "Return kit.Step(..., done=True, success=True or False) with the last step.",
         )
-    yield _signal(episodes, figures, collector, settings)
+    yield _signal(episodes, figures, config)
     if figures["cut_off"] > 0.25:
         yield Finding(
             "warning",
             "cut off",
-            f"{figures['cut_off']:.0%} of replies reach max_new_tokens={collector.decoding.max_new_tokens} before "
+            f"{figures['cut_off']:.0%} of replies reach max_new_tokens={config.task.max_new_tokens} before "
             "they end. Raise it, or ask for shorter replies.",
         )
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
-    yield _cost(seconds, settings.most_steps(args), settings.minutes, collector.policy.plan)
+    yield _cost(seconds, config.most_steps, config.minutes, policy.plan)
 
 
-def time_a_step(collector: Collector, args: Any, deadline: float) -> float:
+def time_a_step(config: Config, policy: Policy, deadline: float) -> float:
     """Seconds an optimiser step. The first trial pays for compiling, so the two after it are timed, if time allows."""
     trials: list[float] = []
     for attempt in range(3):
-        trials.append(_try_a_step(collector, args, attempt)[1])
+        trials.append(_try_a_step(config, policy, attempt)[1])
         # Another trial would leave no room for a real step.
         if time.perf_counter() + 2 * trials[-1] > deadline:
             break
@@ -93,44 +95,37 @@ def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) 
     return Finding("ok", "cost", f"about {memory:.1f} GiB and {minutes:g} min, {pace}")
 
 
-def _rows(collector: Collector, attempt: int) -> list[Row]:
-    rows = collector.task.train
+def _sample(config: Config, policy: Policy, attempt: int) -> list[Episode]:
+    rows = config.task.train
     # A curriculum is judged by its start, where the model will be.
-    pool = rows if collector.shuffle else rows[: max(collector.prompts, len(rows) // 4)]
-    return random.Random(attempt).choices(pool, k=collector.prompts)
+    pool = rows if config.shuffle else rows[: max(config.prompts, len(rows) // 4)]
+    return sample_groups(config, policy, random.Random(attempt).choices(pool, k=config.prompts), f"check {attempt}")
 
 
-def _try_a_step(collector: Collector, args: Any, attempt: int) -> tuple[list[Episode], float]:
-    policy, size = collector.policy, args.per_device_train_batch_size
+def _try_a_step(config: Config, policy: Policy, attempt: int) -> tuple[list[Episode], float]:
     started = time.perf_counter()
-    episodes = collector.play(_rows(collector, attempt), f"check {attempt}")
+    episodes = _sample(config, policy, attempt)
     sampled = time.perf_counter()
-    policy.sampler.forget(free_memory=not policy.plan.keep_cache)
-    for batch in groups_of(episodes, size):
-        within_memory(policy, partial(_differentiate, policy, batch))
-    uses = args.num_iterations + 0.4 * bool(args.beta)
-    seconds = sampled - started + uses * (time.perf_counter() - sampled)
-    return episodes, seconds * args.gradient_accumulation_steps / (args.steps_per_generation * args.num_iterations)
-
-
-def _differentiate(policy: Policy, batch: list[Episode]) -> None:
-    total = policy.learner.score(batch, per_token(batch, free_in, torch.bool).tolist(), entropy=False).logprobs.mean()
-    if total.requires_grad:
-        total.backward()
-    # Reading the result waits for the GPU.
-    total.item()
+    backward(policy, partial(_losses, policy, groups_of(episodes, config.trl.per_device_train_batch_size)))
     policy.model.zero_grad()
+    uses = config.trl.num_iterations + 0.4 * bool(config.trl.beta)
+    return episodes, (sampled - started + uses * (time.perf_counter() - sampled)) / config.steps_a_batch
 
 
-def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
-    task, policy = collector.task, collector.policy
+def _losses(policy: Policy, batches: list[list[Episode]]) -> Iterator[torch.Tensor]:
+    for batch in batches:
+        yield policy.learner.score(batch, per_token(batch, free_in, torch.bool).tolist(), entropy=False).logprobs.mean()
+
+
+def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
+    task = config.task
     # Measuring a prompt would encode its picture.
     if task.scorer is None or task.images:
         return
     every_row = task.train + task.dev + task.test
     rows = sorted(every_row, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]
     lengths = [len(policy.chat.context(row["prompt"])) for row in rows]
-    room = task.longest_context(policy.longest_context) - collector.decoding.max_new_tokens
+    room = task.longest_context(policy.longest_context) - config.task.max_new_tokens
     over = sum(length > room for length in lengths)
     if not over:
         yield Finding("ok", "long prompts", f"the longest has {max(lengths)} tokens, and none is cut")
@@ -143,8 +138,8 @@ def _prompt_lengths(collector: Collector) -> Iterator[Finding]:
     )
 
 
-def _signal(episodes: list[Episode], figures: dict[str, float], collector: Collector, settings: Settings) -> Finding:
-    task, groups = collector.task, groups_of(episodes, collector.group_size)
+def _signal(episodes: list[Episode], figures: dict[str, float], config: Config) -> Finding:
+    task, groups = config.task, groups_of(episodes, config.group_size)
     differing = sum(bool(spread(group)) for group in groups)
     if (
         figures["success"] >= 0.95
@@ -165,11 +160,9 @@ def _signal(episodes: list[Episode], figures: dict[str, float], collector: Colle
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
-        cause = (
-            f"a group's replies are all the same. Raise temperature={collector.decoding.temperature:g}, top_p or top_k"
-        )
+        cause = f"a group's replies are all the same. Raise temperature={config.temperature(0):g}, top_p or top_k"
     elif figures["cut_off"] > 0.9:
-        cause = f"replies are cut off before they answer. Raise max_new_tokens={collector.decoding.max_new_tokens}"
+        cause = f"replies are cut off before they answer. Raise max_new_tokens={config.task.max_new_tokens}"
         cause += ", or the config's max_completion_length, which overrides it"
     else:
         cause = (
@@ -177,5 +170,5 @@ def _signal(episodes: list[Episode], figures: dict[str, float], collector: Colle
             "mend the reward; if it is right, give partial credit, a grammar, a warm_start or easier rows"
         )
     # A warm start comes after this check, and exists to cure just this.
-    level: Any = "warning" if settings.warm_start else "stop"
+    level: Any = "warning" if config.warm_start else "stop"
     return Finding(level, "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")

@@ -19,12 +19,10 @@ from kit.engine.loading import Recipe
 from kit.engine.parallel import starting
 from kit.engine.parallel.shared import share
 from kit.envs.rollouts import roll_out
-from kit.training.config import build_config
-from kit.training.trainer import EpisodeTrainer
 from tests.engine.fast.test_equality import tokens
 from tests.engine.test_vision import play
 from tests.tiny import assert_same_run, echo_task, letter_task, tiny_policy
-from tests.training.test_trainer import STEPS, Record
+from tests.training.test_loss import args_for, loop_on
 
 SIZES = {"group_size": 4, "prompts_per_step": 2}
 CONFIG = {"optim": "sgd", "learning_rate": 0.05, "warmup_steps": 0, "beta": 0.1, "save_steps": 1}
@@ -52,9 +50,7 @@ def unequal_episodes(policy):
 
 def update(policy, episodes, tmp_path, options, processes):
     sizes = {"per_device_train_batch_size": 8 // processes, "gradient_accumulation_steps": processes}
-    args, record = build_config(STEPS | sizes | options, policy.plan, 18, tmp_path, processes), Record(policy)
-    EpisodeTrainer(policy, args, lambda _: episodes, policy.weights(), 0.0, 0.5, [record]).train()
-    return record
+    return loop_on(policy, episodes, args_for(policy, sizes | options, 18, processes), format_weight=0.5)
 
 
 def assert_same_update(alone, together):

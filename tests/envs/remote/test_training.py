@@ -8,7 +8,7 @@ import pytest
 import kit
 from kit.app.cli import main
 from kit.envs.remote.app import build_app
-from kit.training import collecting
+from kit.training import loop
 from tests.envs.remote.servers import assert_true_to_the_game, global_app, openenv_app
 from tests.tiny import assert_same_run, echo_task
 
@@ -54,7 +54,7 @@ def test_episodes_that_cannot_be_replayed_are_left_out_and_counted(serve, flaky,
 
 
 def test_a_lasting_outage_saves_and_the_run_resumes_elsewhere_and_reopens(serve, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(collecting, "OUTAGE_WAITS", (0,))
+    monkeypatch.setattr(loop, "OUTAGE_WAITS", (0,))
     first, second = serve(openenv_app), serve(openenv_app, capacity=3)
     whole = kit.train(kit.connect(first.url, **SMALL), tiny, output_dir=tmp_path / "whole", **SHORT)
     folder = tmp_path / "cut"

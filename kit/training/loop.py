@@ -1,0 +1,224 @@
+"""GRPO, from a row to its gradient: collect, advantages, backward, step, log, save.
+
+A step depends on the seed, the checkpoint before it and nothing else, so a resumed run equals an unbroken one.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import torch
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_chain, wait_fixed
+
+from kit.core.episodes import Env, Episode, Row
+from kit.core.errors import KitError, say
+from kit.core.hardware import GIB
+from kit.data import STAGE
+from kit.engine.policy import Policy
+from kit.envs.rollouts import roll_out
+from kit.store import checkpoints
+from kit.training import evaluation
+from kit.training.advantages import advantages
+from kit.training.config import Config
+from kit.training.hooks import Hooks
+from kit.training.log import Log
+from kit.training.loss import Batch, GRPOLoss
+from kit.training.metrics import describe
+from kit.training.optimiser import Optimiser
+from kit.training.prompts import RowOrder
+from kit.training.stopping import StopSignals
+
+# Seconds to wait before each new try, when an outage takes every episode of a batch.
+OUTAGE_WAITS = (2, 10, 60)
+SAVE_STEPS, SAVE_SECONDS, SAVE_SHARE = 10, 60, 0.03
+
+
+@dataclass
+class Progress:
+    """What a checkpoint holds besides the adapter and the optimiser."""
+
+    total_steps: int
+    # The KL term's reference, kept only where there is such a term.
+    start: dict[str, torch.Tensor] | None = None
+    # Of the time budget, how much the steps may take; and how much they have taken.
+    seconds_allowed: float | None = None
+    seconds: float = 0.0
+    step: int = 0
+    skipped_in_a_row: int = 0
+    dev: dict[int, float] = field(default_factory=dict)
+    best: dict[str, torch.Tensor] | None = None
+    best_step: int = 0
+
+
+def sample_groups(
+    config: Config,
+    policy: Policy,
+    rows: list[Row],
+    seed: str,
+    batch: int = 0,
+    before: Callable[[Row, Env], None] | None = None,
+) -> list[Episode]:
+    """A group of scored episodes for each row, one group after another."""
+    args, task = config.trl, config.task
+    sampling = {"top_p": args.top_p, "top_k": args.top_k or 0, "min_p": args.min_p or 0.0}
+    decoding = policy.decoding(task.max_new_tokens, task.grammar, temperature=config.temperature(batch), **sampling)
+    policy.sampler.forget()
+    return roll_out(policy, task, [row for row in rows for _ in range(config.group_size)], decoding, seed, before)
+
+
+class Loop:
+    def __init__(self, config: Config, policy: Policy, progress: Progress, log: Log, hooks: Hooks) -> None:
+        self.config, self.policy, self.progress, self.log, self.hooks = config, policy, progress, log, hooks
+        self.loss = GRPOLoss(config, policy, progress.start)
+        self.optimiser = Optimiser.from_trl(policy, config.trl, progress.total_steps)
+        self.optimiser.skipped_in_a_row = progress.skipped_in_a_row
+        self.order = RowOrder(config.task.train, config.shuffle, config.seed)
+        self.signals = StopSignals()
+        # While this is set, the weights are ahead of the logs.
+        self.mid_step = False
+        self._saved_step, self._saved_at, self._save_seconds = progress.step, time.perf_counter(), 0.0
+
+    def run(self) -> None:
+        config, progress = self.config, self.progress
+        batches = self.micro_batches()
+        self.hooks.begin(config, self.policy, progress.step, progress.total_steps)
+        while progress.step < progress.total_steps and not self._ends_early():
+            if progress.step and progress.step % self._dev_every() == 0:
+                self.validate()
+            started, self._sampling_seconds = time.perf_counter(), 0.0
+
+            # Collecting and advantages happen in here, whenever the episodes at hand are used up.
+            window = list(islice(batches, config.trl.gradient_accumulation_steps))
+            loss = self.optimiser.backward(partial(self.loss.losses, window))
+
+            with self.signals.held():
+                self.mid_step = True
+                figures = {"loss": loss} | self.optimiser.step(progress.step) | self.loss.figures()
+                row = self._log(figures, time.perf_counter() - started)
+                self.mid_step = False
+                if self._checkpoint_is_due():
+                    self.save()
+
+            self.hooks.step(progress.step, self._episodes, row)
+            self.optimiser.check_progress()
+        self.hooks.end()
+        self.save()
+
+    def micro_batches(self) -> Iterator[Batch]:
+        """Without end. One generation batch is cut into micro-batches, and gone through `num_iterations` times."""
+        config, args = self.config, self.config.trl
+        taken = self.progress.step * args.gradient_accumulation_steps
+        first, used = divmod(taken, args.steps_per_generation * args.num_iterations)
+        for number in count(first):
+            self._episodes, self._temperature = self.collect(number), config.temperature(number)
+            gains = advantages(self._episodes, config.group_size, args.scale_rewards, config.alpha)
+            batches = self.loss.micro_batches(self._episodes, gains, self._temperature)
+            yield from (dict(batch) for batch in (batches * args.num_iterations)[used:])
+            used = 0
+
+    def collect(self, number: int) -> list[Episode]:
+        """The episodes of the nth generation batch."""
+        config, started = self.config, time.perf_counter()
+        retrying = Retrying(
+            retry=retry_if_result(lambda episodes: all(episode.lost for episode in episodes)),
+            wait=wait_chain(*map(wait_fixed, OUTAGE_WAITS)),
+            stop=stop_after_attempt(len(OUTAGE_WAITS) + 1),
+            before_sleep=lambda state: say(f"{_outage(state)} Trying again in {state.upcoming_sleep:g} s."),
+            retry_error_callback=_give_up,
+        )
+        rows, seed = self._rows(number), f"{config.seed} {number}"
+        episodes = retrying(sample_groups, config, self.policy, rows, seed, number, self._announce)
+        self._sampling_seconds += time.perf_counter() - started
+        for index, episode in enumerate(episodes):
+            self.hooks("on_rollout_complete", episode, index % config.group_size)
+        return episodes
+
+    def validate(self) -> None:
+        """Keep the weights if they do as well on the dev split as any before."""
+        task, progress = self.config.task, self.progress
+        if not task.dev or progress.step in progress.dev:
+            return
+        success = evaluation.mean_of(evaluation.score(self.policy, task, task.dev, "Dev")) or 0.0
+        if success >= max(progress.dev.values(), default=0.0):
+            progress.best, progress.best_step = self.policy.weights(), progress.step
+        progress.dev[progress.step] = success
+        self.log.dev(progress.step, progress.dev)
+        say(f"Step {progress.step}: {success:.0%} of {len(task.dev)} dev episodes succeed.")
+
+    def save(self) -> None:
+        started, progress, kept = time.perf_counter(), self.progress, self.config.trl.save_total_limit
+        optimiser = self.optimiser.state_dict() | {"trainer": self.loss.state_dict()}
+        state = {"progress": vars(progress), "weights": self.policy.weights(), "optimiser": optimiser}
+        checkpoints.save(self.log.folder.path, progress.step, state, kept or checkpoints.KEPT)
+        self._saved_step, self._saved_at = progress.step, time.perf_counter()
+        self._save_seconds = self._saved_at - started
+        self.log.send()
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.policy.set_weights(saved.pop("weights"))
+        optimiser = saved.pop("optimiser")
+        self.optimiser.load_state_dict(optimiser)
+        self.loss.load_state_dict(optimiser.get("trainer", self.loss.state_dict()))
+
+    def _rows(self, number: int) -> list[Row]:
+        config, rows, stride = self.config, self.config.task.train, 1.0
+        if not config.shuffle and STAGE in rows[0]:
+            # The run goes through a curriculum once, however long it is.
+            stride = len(rows) / (math.ceil(self.progress.total_steps / config.steps_a_batch) * config.prompts)
+        return [rows[self.order[int((number * config.prompts + index) * stride)]] for index in range(config.prompts)]
+
+    def _announce(self, row: Row, env: Env) -> None:
+        self.hooks("on_before_collect", row.get("task_id", row.get("id", self.config.task.name)), env)
+
+    def _log(self, figures: dict[str, Any], seconds: float) -> dict[str, Any]:
+        progress = self.progress
+        progress.step, progress.seconds = progress.step + 1, progress.seconds + seconds
+        progress.skipped_in_a_row = self.optimiser.skipped_in_a_row
+        # JSON has no NaN.
+        row = {"step": progress.step} | {name: v if math.isfinite(v) else None for name, v in figures.items()}
+        row |= describe(self._episodes, self.config.group_size) | {"temperature": self._temperature}
+        row |= {"seconds": seconds, "sampling_seconds": self._sampling_seconds}
+        if self.policy.plan.device == "cuda":
+            row["memory_gib"] = torch.cuda.memory_allocated() / GIB
+            row["peak_gib"] = torch.cuda.max_memory_allocated() / GIB
+        self.log.step(row, self._episodes)
+        return row
+
+    def _ends_early(self) -> bool:
+        progress = self.progress
+        if progress.seconds_allowed is not None and progress.seconds >= progress.seconds_allowed:
+            say(f"The time budget is spent after {progress.step} of {progress.total_steps} steps.")
+            return True
+        return False
+
+    def _dev_every(self) -> int:
+        return self._interval("eval_steps") or max(10, math.ceil(self.progress.total_steps / 3))
+
+    def _checkpoint_is_due(self) -> bool:
+        args, step = self.config.trl, self.progress.step
+        # Episodes that are still to be trained on are not saved, so only a batch's end resumes exactly.
+        mid_batch = step * args.gradient_accumulation_steps % (args.steps_per_generation * args.num_iterations)
+        if mid_batch or self.config.config.get("save_strategy") == "no":
+            return False
+        if every := self._interval("save_steps"):
+            return step - self._saved_step >= every
+        waited = time.perf_counter() - self._saved_at
+        due = step - self._saved_step >= SAVE_STEPS or waited >= SAVE_SECONDS
+        return due and self._save_seconds <= SAVE_SHARE * waited
+
+    def _interval(self, name: str) -> int | None:
+        # As in Transformers, a value under 1 is a share of the run.
+        given = self.config.config.get(name)
+        return None if not given else max(1, round(given * self.progress.total_steps if given < 1 else given))
+
+
+def _outage(state: Any) -> str:
+    return f"No episode can be scored: {state.outcome.result()[0].lost}."
+
+
+def _give_up(state: Any) -> None:
+    raise KitError(f"{_outage(state)} Mend that, then train again to resume.")

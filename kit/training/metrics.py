@@ -1,0 +1,34 @@
+"""A batch of episodes in figures."""
+
+from itertools import compress
+from statistics import fmean
+
+from kit.core.episodes import Episode, Turn
+from kit.training.advantages import groups_of, spread
+
+
+def describe(episodes: list[Episode], group_size: int) -> dict[str, float]:
+    scored = [episode for episode in episodes if not episode.lost]
+    turns = [turn for episode in scored for turn in episode.turns]
+    groups = groups_of(episodes, group_size)
+    parts = [episode.parts for episode in scored]
+    surprises = [-p for turn in turns for p in compress(turn.logprobs, free_in(turn))]
+    replies = [tuple(turn.text for turn in episode.turns) for episode in scored]
+    return {
+        "reward": fmean(episode.reward for episode in scored),
+        "reward_std": fmean(map(spread, groups)),
+        "frac_reward_zero_std": fmean(not spread(group) for group in groups),
+        "success": fmean(bool(episode.success) for episode in scored),
+        **{f"rewards/{name}": fmean(own.get(name, 0.0) for own in parts) for name in sorted(set().union(*parts))},
+        # The mean surprise of sampled tokens estimates the entropy without another pass over the vocabulary.
+        "entropy": fmean(surprises or [0.0]),
+        "length": fmean(episode.length for episode in scored),
+        "cut_off": fmean(turn.cut_off for turn in turns),
+        "distinct_replies": len(set(replies)),
+        "lost": len(episodes) - len(scored),
+    }
+
+
+def free_in(turn: Turn) -> list[bool]:
+    """Which tokens the model chose, as opposed to those that a grammar forced."""
+    return [not mask or mask.count > 1 for mask in turn.masks]
