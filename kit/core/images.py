@@ -3,10 +3,11 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kit.core.episodes import Message, Observation, as_messages
+from kit.core.episodes import Message, Observation, Row, as_messages
 from kit.core.errors import KitError
 
 if TYPE_CHECKING:
@@ -63,26 +64,58 @@ def without_images(observation: Observation) -> Observation:
 
 
 def map_images(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of some messages or a record, in which whatever stands under the key "image" has been changed."""
+    """A copy of some messages or a record, in which what stands under "image" or "images" has been changed."""
     if isinstance(value, list):
         return (
             [map_images(item, change) for item in value] if value and not isinstance(value[0], int | float) else value
         )
     if not isinstance(value, Mapping):
         return value
-    return {
-        key: change(item) if key == "image" and item is not None else map_images(item, change)
-        for key, item in value.items()
-    }
+    changed = {key: map_images(item, change) for key, item in value.items() if key != "image"}
+    if value.get("image") is not None:
+        changed["image"] = change(value["image"])
+    if isinstance(value.get("images"), list):
+        changed["images"] = [change(image) for image in value["images"]]
+    return {**value, **changed}
 
 
-def with_image(prompt: Observation, image: Any) -> list[Message]:
-    """The picture takes its empty place in the prompt, as TRL writes it, or else opens the last message."""
-    *earlier, last = as_messages(prompt)
-    parts = [{"type": "text", "text": last["content"]}] if isinstance(last["content"], str) else list(last["content"])
-    place = next((n for n, part in enumerate(parts) if part.get("type") == "image" and not part.get("image")), None)
-    parts[place or 0 : 0 if place is None else place + 1] = [{"type": "image", "image": image}]
-    return [*earlier, last | {"content": parts}]
+def images_of(row: Row) -> list[Any]:
+    """The pictures in a row's column "image", or in TRL's "images"."""
+    listed = row["images"] if isinstance(row.get("images"), list) else [row.get("images")]
+    return [image for image in listed if is_image(image)] or ([row["image"]] if is_image(row.get("image")) else [])
+
+
+def with_images(row: Row) -> Observation:
+    """A row's prompt, with its pictures."""
+    images = images_of(row)
+    return with_image(row["prompt"], *images) if images else row["prompt"]
+
+
+def with_image(prompt: Observation, *images: Any) -> list[Message]:
+    """Pictures take the empty places in the prompt, in order. Any left over open the last user message."""
+    waiting = [{"type": "image", "image": image} for image in images]
+    chat = []
+    for message in as_messages(prompt):
+        parts = _parts(message["content"])
+        if waiting and any(map(_is_place, parts)):
+            message = message | {"content": [waiting.pop(0) if waiting and _is_place(p) else p for p in parts]}
+        chat.append(message)
+    if waiting:
+        last = max((n for n, message in enumerate(chat) if message["role"] == "user"), default=-1)
+        chat[last] = chat[last] | {"content": waiting + _parts(chat[last]["content"])}
+    return chat
+
+
+def _parts(content: Any) -> list[dict[str, Any]]:
+    """TRL marks a picture's place with an empty part, and verl and LLaVA with <image> in the text."""
+    if not isinstance(content, str):
+        return list(content or [])
+    pieces = filter(None, re.split("(<image>)", content))
+    return [{"type": "image"} if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
+
+
+def _is_place(part: dict[str, Any]) -> bool:
+    return part.get("type") == "image" and not part.get("image")
 
 
 def as_json(value: Any) -> str:

@@ -1,10 +1,12 @@
 """Find the prompt and answer columns, by the names that people and public datasets give them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from kit.data.records import BadData, quoted
+from kit.data.chats import parsed
+from kit.data.records import BadData, Record, quoted
 
 # Earlier groups win. Two columns from one group are ambiguous.
 USUAL = {
@@ -24,7 +26,6 @@ USUAL = {
         {"solution"},
         {"output", "response", "completion"},
     ],
-    "image": [{"image"}],
 }
 
 
@@ -43,12 +44,12 @@ class Wanted:
     @classmethod
     def of(cls, prompts: Collection[str], answer: str | None) -> "Wanted":
         return cls(
-            frozenset(map(fold, prompts)) or _spellings("prompt"),
-            frozenset([fold(answer)]) if answer else _spellings("answer"),
+            frozenset(map(fold, prompts)) or spellings("prompt"),
+            frozenset([fold(answer)]) if answer else spellings("answer"),
         )
 
 
-def _spellings(role: str) -> frozenset[str]:
+def spellings(role: str) -> frozenset[str]:
     return frozenset(name + plural for group in USUAL[role] for name in group for plural in ("", "s"))
 
 
@@ -75,5 +76,28 @@ def usual(columns: Collection[str], role: str) -> str | None:
 def find(columns: Collection[str], name: str | None, role: str) -> str | None:
     if name is None:
         return usual(columns, role)
-    likely = next((c for c in columns if fold(c) in _spellings(role)), None)
+    likely = next((c for c in columns if fold(c) in spellings(role)), None)
     return named(columns, name, f'Pass {role}="{likely}".' if likely else f"Pass one of them as {role}=.")
+
+
+def with_nested(records: list[Record], names: Iterable[str | None]) -> list[Record]:
+    """The records with a column for each dotted name, such as "answers.text", that reaches a value."""
+    for name in filter(None, names):
+        column, *path = name.split(".")
+        if path and name not in records[0][1] and column in records[0][1]:
+            values = [_inside(row[column], path) for _, row in records]
+            if any(value is not None for value in values):
+                records = [(place, row | {name: value}) for (place, row), value in zip(records, values, strict=True)]
+    return records
+
+
+def _inside(value: Any, path: list[str]) -> Any:
+    for key in path:
+        value = parsed(value)
+        if isinstance(value, list) and not key.isdigit():
+            value = [_inside(item, [key]) for item in value]
+        elif isinstance(value, list):
+            value = value[int(key)] if int(key) < len(value) else None
+        else:
+            value = value.get(key) if isinstance(value, dict) else None
+    return value

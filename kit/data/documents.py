@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kit.core.actions import unique_keys
+from kit.data.chats import is_chat
 from kit.data.columns import Wanted, fold
 from kit.data.records import MAX_DEPTH, BadData, Record, choose_part, refuse_split
 
@@ -41,16 +42,12 @@ def unwrap(document: dict[str, Any], wanted: Wanted, split: str | None) -> list[
             return (unwrap(values[0], wanted, split) if len(values) == 1 else None) or values
         return [{name: column.get(index) for name, column in document.items()} for index in prompts]
     # Under "questions" there may be rows; under "messages" there is a chat.
-    parts = {name: rows for name, rows in document.items() if _is_list_of(dict, rows) and not _is_chat(rows)}
-    return choose_part(parts, split) if parts and not isinstance(prompts, str) and not _is_chat(prompts) else None
+    parts = {name: rows for name, rows in document.items() if _is_list_of(dict, rows) and not is_chat(rows)}
+    return choose_part(parts, split) if parts and not isinstance(prompts, str) and not is_chat(prompts) else None
 
 
 def _is_list_of(kind: type, value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
-
-
-def _is_chat(value: Any) -> bool:
-    return _is_list_of(dict, value) and (value[0].keys() >= {"role", "content"} or value[0].keys() >= {"from", "value"})
 
 
 def _values(text: str) -> Iterator[Record]:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from kit.core.actions import content_text
 from kit.core.episodes import Row, as_messages
 from kit.core.errors import KitError, say
-from kit.core.images import is_image
 from kit.data import prompts
-from kit.data.columns import Wanted, find, fold, named
+from kit.data.chats import as_prompt
+from kit.data.columns import Wanted, find, fold, named, with_nested
+from kit.data.parts import show_parts, unseen_columns
+from kit.data.pictures import with_pictures
 from kit.data.records import BadData, Record, check_shape, plain, quoted
 from kit.data.sources import read_source, source_name
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 STAGE = "curriculum_stage"
+VERL_GOLD = "reward_model.ground_truth"
 
 Where = Mapping[str, Any] | Callable[[Row], Any]
 Curriculum = str | tuple[str, Sequence[Any]]
@@ -41,11 +44,13 @@ def load_rows(
     """Rows with a `prompt` column, an `answer` column if there is one, and every other column as written.
 
     Args:
-        source: A CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, a Hub id, a DataFrame, a Dataset or a list.
+        source: A CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, by its path or its web address; a Hub id;
+            a DataFrame, a Dataset or a list.
         prompt: The column of prompts, text or chats. The usual names are found unaided.
-        answer: The column of gold answers. The usual names are found unaided.
-        image: The column of pictures, or of their paths from the file's folder. One named "image" is found unaided.
-        template: Builds the prompt from columns, as in "Translate into {language}: {text}".
+        answer: The column of gold answers, found likewise. Dots reach inside one, as in "answers.text".
+        image: The column of pictures, or of their paths from the file's folder. The usual names are found unaided.
+        template: Builds the prompt from columns, as in "Translate into {language}: {text}". Without it, a passage
+            and options in columns of their own are added to the prompt.
         system: A system message for every prompt.
         examples: Solved rows, from any source, shown as earlier turns of every prompt.
         where: Keeps some rows: {"level": [1, 2]}, or a function of the row as the source has it.
@@ -60,11 +65,14 @@ def load_rows(
     names = [prompt] if prompt else [] if "prompt" in fields else fields
     try:
         records = _table(read_source(source, Wanted.of(names, answer), split, subset, encoding))
+        records = with_nested(records, [prompt, answer, image, *fields, *(where if isinstance(where, Mapping) else [])])
         if where is not None:
             records = _filtered(records, where)
         if curriculum is not None:
             records = _staged(records, curriculum)
-        rows = _built(_with_pictures(records, image, source), prompt, answer, template)
+        folder = Path(source).expanduser().parent if isinstance(source, str | Path) else Path()
+        records = with_pictures(records, image, folder, ask=not (prompt or template))
+        rows = _built(records, prompt, answer, template)
     except BadData as error:
         raise KitError(f"{source_name(source)} {error}") from error.__cause__
 
@@ -77,25 +85,12 @@ def load_rows(
     return to_dataset(rows)
 
 
-def _with_pictures(records: list[Record], name: str | None, source: Any) -> list[Record]:
-    """The records with their pictures in the column "image", a file's by its whole path."""
-    folder = Path(source).expanduser().parent if isinstance(source, str | Path) else Path()
-
-    def picture(value: Any) -> Any:
-        return str((folder / Path(value.strip()).expanduser()).resolve()) if isinstance(value, str) else value
-
-    columns = records[0][1]
-    column = find(columns, name, "image") or "image"
-    if not name and not any(is_image(picture(row.get(column))) for _, row in records[:100]):
-        return records
-    moved = []
-    for place, row in records:
-        if not is_image(found := picture(row[column])):
-            raise BadData(
-                f'{place} has {row[column]!r:.60} in "{column}", which is no picture. Mend or remove the row.'
-            )
-        moved.append((place, {key: value for key, value in row.items() if key != column} | {"image": found}))
-    return moved
+def read_table(source: Any) -> list[Row]:
+    """A source's own rows, under their own column names, in the order in which `load_rows` gives them."""
+    try:
+        return [row for _, row in _table(read_source(source, Wanted.of([], None), None, None, None))]
+    except BadData as error:
+        raise KitError(f"{source_name(source)} {error}") from error.__cause__
 
 
 def _table(source: Iterable[Record]) -> list[Record]:
@@ -188,6 +183,8 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
         )
     filled = {f: asked if f == "prompt" and asked else named(columns, f, prompts.BRACES) for f in fields}
     gold = find([c for c in columns if answer or c not in (asked, *filled.values())], answer, "answer")
+    if gold is None and VERL_GOLD in (nested := with_nested(records, [VERL_GOLD]))[0][1]:
+        return _built(nested, prompt, VERL_GOLD, template)
     # In Alpaca's layout the instruction means nothing without its input.
     alpaca = not prompt and fold(asked or "") == "instruction"
     extra = next((column for column in columns if alpaca and fold(column) == "input"), None)
@@ -199,7 +196,7 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
     rows = []
     for place, row in records:
         try:
-            text = prompts.as_prompt(prompts.fill(template, row, filled) if template else row[asked])
+            text = as_prompt(prompts.fill(template, row, filled) if template else row[asked])
         except (ValueError, TypeError) as error:
             raise BadData(f"{place} has no usable prompt: {error}. Mend or remove the row.") from error
         built: Row = {"prompt": f"{text}\n\n{row[extra]}" if extra and row[extra] and not template else text}
@@ -210,7 +207,26 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
         rows.append(built | {name: row[column] for column, name in kept.items()})
     if not gold and any("answer" in row for row in rows):
         rows = [{"prompt": None, "answer": None} | row for row in rows]
+    _complete(rows, [c for c in columns if c in kept.values() and c not in (gold, extra)], asked, prompt, template)
     return rows
+
+
+def _complete(rows: list[Row], others: list[str], asked: str | None, prompt: str | None, template: str | None) -> None:
+    """Show the other columns that are part of the question. A template says by itself what is."""
+    roles = unseen_columns(rows, others)
+    if asked == "prompt":  # Its author has built it, so a passage beside it may be for the rewards alone.
+        roles = {column: "doubtful" if role == "passage" else role for column, role in roles.items()}
+    doubtful = [column for column, role in roles.items() if role == "doubtful"]
+    if doubtful and not (prompt or template):
+        both = "\\n\\n".join(f"{{{column}}}" for column in [*doubtful, asked])
+        raise BadData(
+            f'has {quoted(doubtful)} beside "{asked}", which may be part of the question. To show that to the model, '
+            f'pass template="{both}". To keep it for the rewards, pass prompt="{asked}".'
+        )
+    shown = {c: role for c, role in roles.items() if role != "doubtful" and (role == "system" or not template)}
+    if shown:
+        show_parts(rows, shown)
+        say(f"The prompts include {quoted(shown)}. To choose what the model is shown, pass template=.")
 
 
 def _shots(examples: Iterable[Row]) -> list[dict[str, Any]]:

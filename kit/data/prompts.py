@@ -1,14 +1,12 @@
-"""Make a row's prompt: plain text or chat messages, from a column or a template."""
+"""Build a prompt from a template, and put a system message and examples in front of it."""
 
-import contextlib
-import json
 import string
 from typing import Any
 
+from kit.core.actions import content_text
 from kit.core.episodes import Observation, Row, as_messages
 from kit.core.errors import KitError
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 BRACES = "In a template, write a literal brace twice, as in \\boxed{{}}."
 
 
@@ -31,38 +29,11 @@ def fill(template: str, row: Row, columns: dict[str, str]) -> str:
     return "".join(text + (format(values[field], spec or "") if field else "") for text, field, spec, _ in parts)
 
 
-def as_prompt(value: Any) -> Observation:
-    """Text as it is, and any usual spelling of a chat as a list of messages. Raises ValueError for the rest."""
-    if isinstance(value, str) and value.startswith("[") and '"role"' in value:
-        with contextlib.suppress(ValueError, RecursionError):  # A chat in a spreadsheet's cell.
-            return as_prompt(json.loads(value))
-    if isinstance(value, str | int | float):
-        if not str(value).strip():
-            raise ValueError("it is empty")
-        return str(value)
-    if not value:
-        raise ValueError("it is empty")
-    if not isinstance(value, list):
-        raise ValueError(f"it is a {type(value).__name__}, and must be text or a list of chat messages")
-    return [_message(item) for item in value]
-
-
 def with_preamble(prompt: Observation, system: str | None, shots: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """One system message, which chat templates allow only first, then the examples, then the prompt."""
     chat = as_messages(prompt)
     opening = [{"role": "system", "content": system}] if system else []
     if chat[0]["role"] == "system":
         own, *chat = chat
-        opening = [own | {"content": f"{system}\n\n{own['content']}"} if system else own]
+        opening = [own | {"content": f"{system}\n\n{content_text(own['content'])}"} if system else own]
     return [*opening, *map(dict, shots), *chat]
-
-
-def _message(item: Any) -> dict[str, Any]:
-    if isinstance(item, dict) and item.keys() >= {"from", "value"}:
-        item = {"role": item["from"], "content": item["value"]}
-    if not (isinstance(item, dict) and isinstance(item.get("role"), str)) or not (
-        isinstance(item.get("content"), str | list) or item.get("tool_calls")
-    ):
-        raise ValueError(f'{repr(item)[:60]} is no chat message, with a "role" and a "content"')
-    role = item["role"].lower()
-    return item | {"role": _ROLES.get(role, role)}

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import httpx
+
 from kit.data import records
 from kit.data.columns import Wanted
 from kit.data.documents import read_json, unwrap
@@ -24,12 +26,16 @@ _CODE_PAGES = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp93
 
 
 def source_name(source: Any) -> str:
+    if _is_address(source):  # A password or a signed link's query is a secret.
+        return re.sub(r"(?<=//)[^/]*@|[?#].*", "", source)
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"The {type(source).__name__}"
 
 
 def read_source(
     source: Any, wanted: Wanted, split: str | None, subset: str | None, encoding: str | None
 ) -> Iterable[Record]:
+    if _is_address(source):
+        return _read_bytes(_download(source), Path(source_name(source)), wanted, split, encoding)
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         on_hub = isinstance(source, str) and _HUB_ID.fullmatch(source) and not _FILE_NAME.search(source)
@@ -37,7 +43,7 @@ def read_source(
             return _numbered(_load_dataset(str(path), split, subset))
         if on_hub and not os.path.exists(path):
             return _numbered(_load_dataset(str(source), split, subset))
-        return _read_file(path, wanted, split, encoding)
+        return _read_bytes(_file(path), path, wanted, split, encoding)
     if isinstance(source, Mapping):
         if source and all(hasattr(part, "features") for part in source.values()):
             return _numbered(choose_part(source, split))
@@ -62,19 +68,46 @@ def _numbered(rows: Any) -> Iterable[Record]:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _read_file(path: Path, wanted: Wanted, split: str | None, encoding: str | None) -> Iterable[Record]:
-    """Go by the content: a file's extension is often wrong."""
+def _is_address(source: Any) -> bool:
+    return isinstance(source, str) and source.startswith(("http://", "https://"))
+
+
+def _file(path: Path) -> bytes:
     try:
         check_size(path.stat().st_size)
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(records.MAX_BYTES + 1)
-            check_size(len(data))
+        return path.read_bytes()
     except FileNotFoundError as error:
         raise BadData(f"is no file in {Path.cwd()}. Check the path; a Hub id looks like openai/gsm8k.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadData(f"cannot be read: {getattr(error, 'strerror', None) or error}. Check the file.") from error
+    except OSError as error:
+        raise BadData(f"cannot be read: {error.strerror}. Check the file.") from error
 
+
+def _download(address: str) -> bytes:
+    data = bytearray()
+    try:
+        with httpx.stream("GET", address, follow_redirects=True, timeout=60) as response:
+            if not response.is_success:
+                raise BadData(f"answered HTTP {response.status_code}. Check the address, or download the file.")
+            for chunk in response.iter_bytes():
+                data += chunk
+                check_size(len(data))
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise BadData(
+            f"could not be downloaded ({type(error).__name__}). Check the address, and that the internet is on."
+        ) from None
+    return bytes(data)
+
+
+def _read_bytes(data: bytes, path: Path, wanted: Wanted, split: str | None, encoding: str | None) -> Iterable[Record]:
+    """Go by the content: a file's extension is often wrong."""
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(records.MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise BadData(f"cannot be read: {error}. Check the file.") from error
+        check_size(len(data))
+    if re.match(rb"\s*<(?:!doctype )?html", data, re.I):
+        raise BadData("is a web page. Use the file itself: on GitHub, its Raw link.")
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(data, wanted, split)
     if data.startswith(b"\xd0\xcf\x11\xe0"):

@@ -1,55 +1,64 @@
-"""Seeded splits that share no prompt."""
+"""Seeded splits that share no problem."""
 
 import hashlib
-import json
-import unicodedata
-from collections import Counter
-from typing import Any
+from collections import defaultdict
 
 from kit.core.episodes import Row
 from kit.core.errors import KitError
-from kit.core.images import is_image
+from kit.data.problems import groups_of, problem_ids
 
-
-def row_key(row: Row) -> str:
-    """What makes two rows one problem: the prompt, whatever its case and spacing, or else the whole row."""
-    if "prompt" not in row:
-        return _written(row)
-    prompt = row["prompt"]
-    contents = [message.get("content") for message in prompt] if isinstance(prompt, list) else [prompt]
-    text = " ".join(content if isinstance(content, str) else _written(content) for content in contents)
-    if is_image(row.get("image")):
-        text += " " + _written(row["image"])
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+MOST_TEST_ROWS = 200
+MOST_DEV_ROWS = 64
 
 
 def split_rows(
-    rows: list[Row], *, test: int | float, dev: int | float, seed: int
+    rows: list[Row],
+    *,
+    test: int | float | None = None,
+    dev: int | float | None = None,
+    seed: int = 0,
+    by: str | None = None,
+    repeats: bool = True,
 ) -> tuple[list[Row], list[Row], list[Row]]:
-    """Train, dev and test rows, each in their first order. A size is a count of rows, or a fraction below 1.
+    """Train, dev and test rows, each in their first order. The choice does not depend on that order.
 
-    Rows that repeat a prompt stay together, so a split may miss its size slightly. The choice depends on the seed and
-    the prompts alone, and not on their order.
+    Args:
+        test, dev: A count of distinct problems, or a fraction below 1. Left out, a fifth and a tenth, up to 200 and 64.
+        by: A column whose rows stay together where they share its value. A split may then miss its size.
+        repeats: False keeps one row of each held-out problem, as its copies would only be scored again.
     """
-    keys = [row_key(row) for row in rows]
-    repeats = Counter(keys)
-    free = sorted(repeats, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode(errors="replace")).digest())
+    problems = problem_ids(rows)
+    groups = problems if by is None else groups_of(rows, problems, by)
+    members = defaultdict(set)
+    for group, problem in zip(groups, problems, strict=True):
+        members[group].add(problem)
+    total = sum(map(len, members.values()))
+    if test is None:
+        test = min(MOST_TEST_ROWS, max(total // 5, int(len(rows) >= 5)))
+    if dev is None:
+        dev = min(MOST_DEV_ROWS, total // 10)
+
+    free = sorted(members, key=lambda group: hashlib.sha256(f"{seed}:{group}".encode(errors="replace")).digest())
     homes: dict[str, str] = {}
     for name, size in (("test", test), ("dev", dev)):
-        room = wanted = _count(name, size, len(rows))
-        for key in free:
-            if room > 0 and (repeats[key] <= room or room == wanted):
-                homes[key] = name
-                room -= repeats[key]
-        free = [key for key in free if key not in homes]
+        room = wanted = _count(name, size, total)
+        for group in free:
+            if room > 0 and (len(members[group]) <= room or room == wanted):
+                homes[group] = name
+                room -= len(members[group])
+        free = [group for group in free if group not in homes]
     if not free:
         raise KitError(
-            f"{len(rows)} rows with {len(repeats)} different prompts leave none to train on after test={test} and "
-            f"dev={dev}. Add rows, or hold out fewer."
+            f"{len(rows)} rows with {len(members)} different {f'values of {by}' if by else 'problems'} leave none to "
+            f"train on after test={test} and dev={dev}. Add rows, or hold out fewer."
         )
+
     splits: dict[str, list[Row]] = {"train": [], "dev": [], "test": []}
-    for row, key in zip(rows, keys, strict=True):
-        splits[homes.get(key, "train")].append(row)
+    seen = set()
+    for row, group, problem in zip(rows, groups, problems, strict=True):
+        if repeats or group not in homes or (group, problem) not in seen:
+            splits[homes.get(group, "train")].append(row)
+        seen.add((group, problem))
     return splits["train"], splits["dev"], splits["test"]
 
 
@@ -58,14 +67,4 @@ def _count(name: str, size: int | float, total: int) -> int:
         return size
     if isinstance(size, float) and 0 <= size < 1:
         return max(1, round(size * total)) if size else 0
-    raise KitError(f"{name}={size!r} is no size. Give a whole number of rows, or a fraction below 1.")
-
-
-def _written(value: Any) -> str:
-    def other(item: Any) -> str:  # An image's repr holds its address, and an array's leaves out the middle.
-        return hashlib.sha256(item.tobytes()).hexdigest() if hasattr(item, "tobytes") else repr(item)
-
-    try:
-        return json.dumps(value, sort_keys=True, default=other)
-    except TypeError:  # Keys that JSON cannot hold or sort.
-        return repr(value)
+    raise KitError(f"{name}={size!r} is no size. Give a whole number of problems, or a fraction below 1.")

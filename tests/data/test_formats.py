@@ -2,9 +2,12 @@
 
 import csv
 import datetime
+import functools
 import gzip
+import http.server
 import io
 import json
+import threading
 
 import datasets
 import openpyxl
@@ -108,6 +111,20 @@ def test_sources_in_memory_and_folders(tmp_path):
     parts.save_to_disk(tmp_path)
     for source in (OBJECTS, iter(OBJECTS), FRAME, FRAME.set_index("question"), dataset, parts, tmp_path, EXPECTED):
         assert read_rows(source) == EXPECTED
+
+
+def test_a_web_address_is_read_like_a_file(tmp_path):
+    (tmp_path / "quiz.csv").write_bytes(FILES["Windows.csv"])
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        assert read_rows(f"{address}/quiz.csv?token=secret") == EXPECTED
+        with pytest.raises(KitError, match=r"gone\.csv answered HTTP 404"):
+            read_rows(f"{address}/gone.csv?token=secret")
+        with pytest.raises(KitError, match="is a web page"):
+            read_rows(address)
+        server.shutdown()
 
 
 def test_a_hub_id_goes_through_load_dataset(tmp_path, monkeypatch):

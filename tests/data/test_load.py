@@ -50,6 +50,17 @@ def test_a_chat_gives_up_its_last_reply_as_the_answer():
         assert list(load_rows([row], system="Be brief.")) == expected
 
 
+def test_dots_reach_inside_a_column():
+    verl = {"prompt": [turn("user", "Triple 7.")], "reward_model": {"style": "rule", "ground_truth": "21"}}
+    for answer in (None, "reward_model.ground_truth"):
+        assert load_rows([verl], answer=answer)[0]["answer"] == "21"
+    row = {"q": {"stem": "Who?"}, "answers": '[{"text": "Ann"}, {"text": "Bo"}]'}
+    loaded = load_rows([row], template="Say: {q.stem}", answer="answers.text")[0]
+    assert (loaded["prompt"], loaded["answer"]) == ("Say: Who?", ["Ann", "Bo"])
+    with pytest.raises(KitError, match=r'no column "reward_model\.gold"'):
+        load_rows([verl], answer="reward_model.gold")
+
+
 def test_an_alpaca_instruction_keeps_its_input():
     rows = load_rows([{"instruction": "Sort", "input": text, "output": "a b"} for text in ("b a", "")])
     assert [(row["prompt"], row["answer"]) for row in rows] == [("Sort\n\nb a", "a b"), ("Sort", "a b")]

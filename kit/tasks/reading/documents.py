@@ -19,7 +19,7 @@ def read_documents(source: str | Path | list[dict], chunk_size: int) -> list[dic
             "a Hub id or a list of dicts."
         )
     rows = []
-    for number, row in enumerate(load_rows(source, prompt="question"), 1):
+    for number, row in enumerate(load_rows(source, template="{question}"), 1):
         for column in ("document", "evidence", "answer"):
             if not _texts(row.get(column)):
                 raise KitError(
