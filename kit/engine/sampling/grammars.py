@@ -1,6 +1,7 @@
 """Holding replies to a JSON schema, a regular expression or a list."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from kit.engine.sampling.chat import Chat
 from kit.envs.task import GrammarSpec
 
 # One way to space JSON, so that the model's choices are about content.
-_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 GRAMMARS_KEPT, MASKS_KEPT = 256, 2048
 
 
@@ -27,6 +28,7 @@ class Grammars:
         self._by_bits: WeakValueDictionary[bytes, Mask] = WeakValueDictionary()
         self.only = lru_cache(MASKS_KEPT)(self._only)
         self._compiled = lru_cache(GRAMMARS_KEPT)(self._compile)
+        self._tokens_with = lru_cache(4)(self._spelling_out)
 
     def __call__(self, spec: GrammarSpec | None) -> "Grammar | None":
         return None if spec is None else self._compiled(json.dumps(spec, default=dict))
@@ -67,11 +69,28 @@ class Grammars:
         if isinstance(spec, str):
             grammar = LLMatcher.grammar_from_regex(spec)
         else:
-            grammar = LLMatcher.grammar_from_json_schema(spec, defaults=_JSON_STYLE)  # type: ignore[arg-type]
-        matcher = LLMatcher(self._tokens, grammar, log_level=0)
+            grammar = LLMatcher.grammar_from_json_schema(spec, defaults=JSON_STYLE)  # type: ignore[arg-type]
+        matcher = LLMatcher(self._tokens_with(self._tags_in(spec)), grammar, log_level=0)
         if matcher.is_error():
             raise KitError(f"The task's grammar cannot be compiled: {matcher.get_error()}")
         return matcher
+
+    def _tags_in(self, spec: dict[str, Any] | str) -> frozenset[str]:
+        """The added tokens, such as <think>, that a grammar spells out."""
+        written = (spec if isinstance(spec, str) else json.dumps(spec, ensure_ascii=False)).replace("\\", "")
+        added = self.chat.tokenizer.get_added_vocab()
+        reserved = (tag for tag, token in added.items() if self._tokens.is_special_token(token))
+        return frozenset(tag for tag in reserved if tag in written and added[tag] not in self.chat.end_ids)
+
+    def _spelling_out(self, tags: frozenset[str]) -> Any:
+        from llguidance import LLTokenizer, TokenizerWrapper
+
+        added = self.chat.tokenizer.get_added_vocab()
+        return (
+            LLTokenizer(TokenizerWrapper(_WithTags(self._tokens, {t: added[t] for t in tags})))
+            if tags
+            else self._tokens
+        )
 
     @cached_property
     def _tokens(self) -> Any:
@@ -79,6 +98,24 @@ class Grammars:
 
         tokenizer = self.chat.tokenizer
         return from_tokenizer(tokenizer, max(self._vocabulary, len(tokenizer)), self.chat.end_of_turn)
+
+
+class _WithTags:
+    """A vocabulary in which some tags are text. llguidance lets no pattern match an added token."""
+
+    def __init__(self, plain: Any, tags: dict[str, int]) -> None:
+        self._plain, self._tags = plain, {tag.encode(): token for tag, token in tags.items()}
+        self._splitter = re.compile(b"(" + b"|".join(map(re.escape, self._tags)) + b")")
+        every, spelt = range(plain.vocab_size), {token: tag for tag, token in self._tags.items()}
+        self.tokens = [spelt.get(token) or plain.decode_bytes([token]) for token in every]
+        self.special_token_ids = [token for token in every if plain.is_special_token(token) and token not in spelt]
+        self.eos_token_id, self.bos_token_id = plain.eos_token, None
+
+    def __call__(self, text: bytes) -> list[int]:
+        tokens = []
+        for piece in self._splitter.split(text):
+            tokens += [self._tags[piece]] if piece in self._tags else self._plain.tokenize_bytes(piece)
+        return tokens
 
 
 class _InList:
