@@ -15,7 +15,29 @@ MAX_DEPTH = 100
 # Two objects that differ only in these fields are the same action, said twice.
 _COMMENTARY = frozenset({"reasoning", "reason", "thought", "explanation"})
 
-_OPEN, _CLOSE = r"<think(?:ing)?>", r"</think(?:ing)?>"
+# A field as the format's description shows it, and not as a reply fills it in.
+_PLACEHOLDER = re.compile(r"<[^<>]*+>|\.\.\.|…")
+_NAME_PLACEHOLDER = re.compile(r"[<|\[{…]|\.\.\.| or |^(?:string|str|name|action(?:[ _](?:name|type))?)$", re.I)
+
+# How each family of models opens and closes its thinking.
+_THOUGHTS = {
+    r"<(?:think|thinking|thought|seed:think)>": r"</(?:think|thinking|thought|seed:think)>",
+    r"\[THINK\]": r"\[/THINK\]",  # Mistral
+    r"◁think▷": r"◁/think▷",  # Kimi
+    r"<\|channel>thought": r"<channel\|>",  # Gemma
+    r"<\|channel\|>analysis": r"<\|channel\|>(?:final|commentary)[^\n]{0,100}?<\|message\|>",  # gpt-oss
+    r"<\|START_THINKING\|>": r"<\|END_THINKING\|>",  # Command
+    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",  # OpenThinker
+    r"<\|inner_prefix\|>": r"<\|inner_suffix\|>",  # Apertus
+}
+# Granite 3.2 and Apriel open theirs with words that any model might write, so only the end is a sign.
+_ENDS = [*_THOUGHTS.values(), r"Here is my response:", r"\[BEGIN FINAL RESPONSE\]"]
+_OPEN, _CLOSE = f"(?:{'|'.join(_THOUGHTS)})", f"(?:{'|'.join(_ENDS)})"
+# What some of them put around the rest.
+_RESPONSE_MARKS = re.compile(
+    r"<\|(?:START_RESPONSE|END_RESPONSE|(?:begin|end)_of_solution|return|end)\|>|\[END FINAL RESPONSE\]"
+    r"|^\s*+<response>|</response>\s*+$"
+)
 _THINKING = re.compile(rf"{_OPEN}.*?(?:{_CLOSE}|\Z)", re.I | re.S)
 _END_OF_THINKING = re.compile(_CLOSE, re.I)
 # A brace opens an object only when a key follows it; any other brace is prose.
@@ -50,7 +72,7 @@ def content_text(content: object) -> str:
 
 def visible_text(completion: object) -> str:
     """A reply's text less its thinking, which may be unclosed, or opened by the chat template."""
-    return _END_OF_THINKING.split(_THINKING.sub("", text_of(completion)))[-1].strip()
+    return _RESPONSE_MARKS.sub("", _END_OF_THINKING.split(_THINKING.sub("", text_of(completion)))[-1]).strip()
 
 
 def parse_action(
@@ -58,22 +80,23 @@ def parse_action(
 ) -> dict[str, Any] | None:
     """The one JSON object in a reply whose `key` names an action, or None. It never raises.
 
-    Prose, fences, tags, single quotes and trailing commas are forgiven, and thinking is ignored. A reply that is cut
-    off, names two different actions or names one outside `actions` has no action.
+    Prose, fences, tags, single quotes and trailing commas are forgiven. Thinking and an echo of the format are
+    ignored. A reply that is cut off, names two different actions or names one outside `actions` has no action.
     """
     objects, broken = _find_objects(text_of(completion))
-    candidates = [found for found in objects if key in found]
+    candidates = [found for found in objects if key in found and not _describes(found[key], actions)]
     if not candidates:
         return None
     action = candidates[-1]
     name = action[key]
     if not isinstance(name, str) or not name or (actions is not None and name not in actions):
         return None
-    if any(_essence(other, key) != _essence(action, key) for other in candidates[:-1]):
+    earlier = [_essence(other, key) for other in candidates[:-1]]
+    if any(other != _essence(action, key) and not _has_placeholder(other) for other in earlier):
         return None
     # A second choice is a hedge even when its JSON is faulty.
-    named = rf"""["']{re.escape(key)}["']\s*+:\s*+["']([^"']*+)["']""" if broken else ""
-    if any(other != name for text in broken for other in re.findall(named, text)):
+    named = rf"""["']{re.escape(key)}["']\s*+:\s*+["']([^"']*+)["'](?!\s*+(?:[|/]|or\b))""" if broken else ""
+    if any(other != name and not _describes(other, actions) for text in broken for other in re.findall(named, text)):
         return None
     return action
 
@@ -96,6 +119,15 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f'the key "{key}" is given twice')
         result[key] = value
     return result
+
+
+def _describes(name: Any, actions: Collection[str] | None) -> bool:
+    """Whether this is the format's own text, such as "<approve|reject>", in place of an action's name."""
+    return isinstance(name, str) and name not in (actions or ()) and bool(_NAME_PLACEHOLDER.search(name))
+
+
+def _has_placeholder(fields: dict[str, Any]) -> bool:
+    return any(isinstance(value, str) and _PLACEHOLDER.fullmatch(value) for value in fields.values())
 
 
 def _essence(action: dict[str, Any], key: str) -> dict[str, Any]:

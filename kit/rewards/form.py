@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kit.core.actions import Completion, parse_json, text_of, visible_text
@@ -54,6 +55,17 @@ def json_format(schema: dict[str, Any]) -> Callable[..., list[float]]:
         return [float(meets(visible_text(completion))) for completion in completions]
 
     return json_format
+
+
+def in_grammar(grammar: Any, reply: str) -> bool:
+    """Whether a JSON schema, a regular expression or a list of replies allows this one."""
+    if isinstance(grammar, Mapping):
+        return bool(json_format(dict(grammar))([reply])[0])
+    if isinstance(grammar, str):
+        with suppress(re.error):  # The sampler's own compiler will say what is wrong with it.
+            return re.fullmatch(grammar, reply) is not None
+        return False
+    return grammar is None or reply in grammar
 
 
 def length_penalty(free: int, limit: int) -> Callable[..., list[float | None]]:

@@ -1,35 +1,37 @@
-"""Rewards that compare a reply with the row's `answer`: 1 or 0, and None where the row has no usable answer."""
+"""Rewards that compare a reply with the row's `answer`: they give None where it has no usable one."""
 
 import json
 import re
 import string
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 from kit.core.actions import Completion, parse_action, visible_text
 from kit.rewards.final import stated_answer
-from kit.rewards.gold import accepted, best, right_reply
-from kit.rewards.notation import MAX_CHARACTERS, number, readings, split_unit, tidy
+from kit.rewards.gold import accepted, best, matcher
+from kit.rewards.notation import MAX_CHARACTERS, number, readings, split_unit, tidy, unbracket, undress
 
-_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _NUMERAL = re.compile(r"(?:(?<![\w)])-|(?<![\w.]))\.?\d(?:[\d.,/:]|[eE][-+]?(?=\d))*+%?(?: (?:thousand|[mb]illion))?")
+_MARKUP = re.compile(r"\\(?:text|math)[a-z]{0,2} ?\{([^{}]*)\}|\*\*|\$|\\[()]|\\(?= )")
+_TOKEN = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+(?:[.,]\d+)*")
 _LETTER = re.compile(r"(?:option |choice )?[(\[]?([a-z])(?:[)\]]?|[)\].:] (.*))")
 _ANOTHER_LETTER = re.compile(r"(?:^| )\(?[a-z][).:] |(?:^|\b(?:or|and) )\(?[a-z](?:$|[).,])")
 
 
-@right_reply(lambda gold, row: str(gold))
+@matcher(lambda gold, row: str(gold))
 def exact_match(completions: Sequence[Completion], answer: Sequence[Any], **kwargs: Any) -> list[float | None]:
-    """The reply, or its marked answer, is the gold text. Letter case, spacing, quotes and a full stop do not count."""
+    """The reply, or its marked answer, is the gold text. Letter case, spacing and dress do not count."""
     scores = []
     for text, golds in zip(map(visible_text, completions), answer, strict=True):
         forms = {_plain(text), _plain(stated_answer(text))}
+        forms |= set(map(unbracket, forms))
         scores.append(best(_plain(str(gold)) in forms for gold in accepted(golds)))
     return scores
 
 
-@right_reply(lambda gold, row: stated_answer(str(gold)))
+@matcher(lambda gold, row: stated_answer(str(gold)))
 def numeric_match(
     completions: Sequence[Completion],
     answer: Sequence[Any],
@@ -44,7 +46,7 @@ def numeric_match(
     ]
 
 
-@right_reply(lambda gold, row: _option(gold, _options(row.get("choices"))).upper())
+@matcher(lambda gold, row: _option(gold, _options(row.get("choices"))).upper())
 def choice_match(
     completions: Sequence[Completion], answer: Sequence[Any], choices: Sequence[Any] | None = None, **kwargs: Any
 ) -> list[float | None]:
@@ -60,22 +62,35 @@ def choice_match(
     return scores
 
 
-@right_reply(lambda gold, row: json.dumps(_fields(gold, row.get("action_key", "action_type"))))
+@matcher(lambda gold, row: json.dumps(_fields(gold, row.get("action_key", "action_type"))))
 def action_match(
     completions: Sequence[Completion], answer: Sequence[Any], action_key: str = "action_type", **kwargs: Any
 ) -> list[float | None]:
     """The reply's one JSON action has the gold name or, where the gold is an object, all of its fields."""
     scores = []
     for completion, golds in zip(completions, answer, strict=True):
-        action = parse_action(completion, key=action_key)
-        scores.append(best(bool(action and _fields(g, action_key).items() <= action.items()) for g in accepted(golds)))
+        action, wanted = parse_action(completion, key=action_key), accepted(golds, objects=True)
+        scores.append(best(bool(action and _fields(g, action_key).items() <= action.items()) for g in wanted))
     return scores
 
 
+def f1(completions: Sequence[Completion], answer: Sequence[Any], **kwargs: Any) -> list[float | None]:
+    """From 0 to 1: the F1 score of the words of the reply, or of its marked answer, against the gold's."""
+    stated = (_words(stated_answer(visible_text(completion))) for completion in completions)
+    return [
+        best(2 * (ours & theirs).total() / (ours + theirs).total() for theirs in map(_words, accepted(golds)))
+        for ours, golds in zip(stated, answer, strict=True)
+    ]
+
+
+def _words(text: Any) -> Counter[str]:
+    """As SQuAD counts them, without case, punctuation or articles. An answer of those alone is one word."""
+    plain = _plain(str(text))
+    return Counter([word for word in _TOKEN.findall(plain) if word not in ("a", "an", "the")] or [plain])
+
+
 def _plain(text: str) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).casefold().split())
-    text = re.sub(r"^\\text(?:bf)?\{([^{}]*)\}$", r"\1", text)
-    return text.lstrip("\"'*` ").rstrip("\"'*`. ") or text
+    return undress(text).casefold()
 
 
 def _quantity(text: str) -> str:
@@ -101,14 +116,18 @@ def _close(guess: str, gold: str, margin: Fraction) -> bool | None:
 
 def _options(choices: Any) -> dict[str, str]:
     listed = choices if isinstance(choices, list | tuple) else []
-    return {letter: _plain(str(text)) for letter, text in zip(string.ascii_lowercase, listed, strict=False)}
+    return {
+        letter: _plain(_MARKUP.sub(r"\1", str(text)))
+        for letter, text in zip(string.ascii_lowercase, listed, strict=False)
+    }
 
 
 def _option(choice: Any, options: dict[str, str]) -> str:
     """The letter that a choice names, or else its plain text; the empty string if it is none of the `options`."""
     if options and isinstance(choice, int):
         return dict(enumerate(options)).get(choice, "")
-    text = _plain(str(choice)[:MAX_CHARACTERS].replace("**", ""))
+    text = _plain(_MARKUP.sub(r"\1", undress(str(choice)[:MAX_CHARACTERS])))
+    text = text if text in options.values() else unbracket(text)
     by_text = {option: letter for letter, option in options.items()}
     if text in by_text and text not in options:
         return by_text[text]

@@ -6,8 +6,8 @@ from typing import Any
 
 from kit.core.actions import Completion, visible_text
 from kit.rewards.final import final_answer, stated_answer
-from kit.rewards.gold import accepted, best, right_reply
-from kit.rewards.notation import number, readings, split_unit, tidy
+from kit.rewards.gold import accepted, best, matcher
+from kit.rewards.notation import number, readings, same_unit, split_unit, tidy, unbracket
 from kit.rewards.worker import equivalent
 
 _WORD = re.compile(r"(?<![\\a-zA-Z{])[a-zA-Z]{3,}")
@@ -16,7 +16,7 @@ _LITERAL = re.compile(r"^[a-zA-Z' ]{4,}$|\d:\d\d(?!\d)|\d\}?_|\d\.\d+\.\d|^\d+([
 _NAMED = re.compile(r"^(?:[a-zA-Z]|\\[a-zA-Z]+)(?:_\{?\w+\}?)? ?= ?")
 
 
-@right_reply(lambda gold, row: rf"\boxed{{{stated_answer(str(gold))}}}")
+@matcher(lambda gold, row: rf"\boxed{{{stated_answer(str(gold))}}}")
 def math_answer(completions: Sequence[Completion], answer: Sequence[Any], **kwargs: Any) -> list[float | None]:
     """1 where the last box, or else the marked answer, equals the gold exactly, and 0 otherwise.
 
@@ -31,14 +31,17 @@ def math_answer(completions: Sequence[Completion], answer: Sequence[Any], **kwar
 
 
 def _equal(guess: str, gold: str) -> bool | None:
-    if not gold or len(_WORD.findall(gold)) > 6:
+    if not gold or len(_WORD.findall(re.sub(r"(?<=\d) \([^()]*\)", "", gold))) > 6:
         return None
     if not guess:
         return False
-    if _spelling(guess) == _spelling(gold):
+    if _spelling(gold) in (_spelling(guess), _spelling(unbracket(guess))):
         return True
+    if len(parts := re.split(r" ?; ?", gold)) > 1:  # The answers to a question in several parts, in order.
+        guesses = re.split(r" ?; ?|, | and ", guess)
+        return len(guesses) == len(parts) and all(map(_equal, guesses, parts))
     (guess, guess_unit), (gold, gold_unit) = split_unit(guess), split_unit(gold)
-    if guess_unit and gold_unit and guess_unit != gold_unit:
+    if not same_unit(guess_unit, gold_unit):
         return False
     if guess.count("=") + gold.count("=") == 1:  # x = 9 answers 9, and 9 answers x = 9.
         guess, gold = _NAMED.sub("", guess), _NAMED.sub("", gold)

@@ -1,10 +1,19 @@
-"""Tidy the many ways to write a quantity, and read plain numbers exactly."""
+"""Undress an answer, tidy the many ways to write a quantity, and read plain numbers exactly."""
 
 import re
+import unicodedata
 from fractions import Fraction
 
 MAX_CHARACTERS = 1000  # Of one answer. It also bounds the work of every pattern below.
 
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_FONT = r"\\(?:text(?:bf|it|rm|tt|sf|normal)?|math(?:rm|bf|it|sf|tt)|mbox|emph|underline|boldsymbol|boxed) ?\{"
+# What stands around a whole answer: Markdown, quotation marks, a full stop, LaTeX's delimiters and its fonts.
+_DRESS = re.compile(
+    r"```\w*+ (.+) ```|[*`\"']++(.+)|(.*[^*`\"'.])[*`\"'.]++|\$\$?([^$]+)\$\$?|\\[(\[]((?:(?!\\[)\]]).)+)\\[)\]]"
+    rf"|{_FONT}((?:[^{{}}]|\{{[^{{}}]*\}})+)\}}"
+)
+_BRACKETS = re.compile(r"(?:\(|\[\[?|\{|<|__?)((?=.*[^\W_])[^()\[\]{}<>,]+?)(?:\)|\]\]?|\}|>|__?)")
 _SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "∞": r"\infty ", "±": r"\pm "}
     | {"≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "²": "^2", "³": "^3", "½": " 1/2", "¼": " 1/4", "¾": " 3/4"}
@@ -16,13 +25,14 @@ _REWRITES = [
         (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
         (r"\s+", " "),
         (r"^[\s*`]+|[\s*`.]+$", ""),
-        (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox) ?\{", r"\\text{"),
+        (_FONT, r"\\text{"),
         (r"^\\text\{([^{}]*)\}$|\\text\{( ?[-\d.,]+ ?|[ei])\}", r"\1\2"),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\varnothing|∅", r"\\emptyset"),
         (r"\{,\}", ","),
         (r"\^ ?\{? ?\\circ ?\}|\^ ?\\circ|°|\\degree", ""),
         (r" ?(?:\\?%|\\text\{ ?percent ?\}|\bpercent\b)", "%"),
+        (r"^-\(([\d./]+)\)$", r"-\1"),
         (r"^(\d+)(?:st|nd|rd|th)$", r"\1"),
         (r"\*\*", "^"),
         (r"√ ?(\d+|[a-z]|\([^()]*\))", r"\\sqrt{\1}"),
@@ -31,6 +41,7 @@ _REWRITES = [
 ]
 _UNIT = re.compile(
     r"(?<=[\w})]) ?(?:\\text\{ ?(?P<set>[a-zA-Z][a-zA-Z ./]*)\}"
+    r"|(?<=[\d}] )\((?P<noted>[a-zA-Z][a-zA-Z ./'-]++|[mgLCF])\)"
     r"|(?<=[\d}] )(?P<bare>(?:[a-zA-Z]{3,}|[ckm]?m|[km]g|m[lL]|ft|in|lb|oz|hr|sq)(?:[ /][a-zA-Z]+){0,3}))"
     r"(?P<power>\^\{?[23]\}?)?$"
 )
@@ -52,11 +63,24 @@ _NUMBER = re.compile(
 )
 
 
+def undress(text: str) -> str:
+    """An answer without what stands around it, and with single spaces. Every built-in reward starts here."""
+    text = " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).replace("\\_", "_").split())
+    while len(text) <= MAX_CHARACTERS and (dressed := _DRESS.fullmatch(text)):
+        text = next(filter(None, dressed.groups())).strip()
+    return text
+
+
+def unbracket(text: str) -> str:
+    """Brackets dress a reply, as in [Paris]. In a gold answer they may be the point."""
+    return undress(inside[1]) if len(text) <= MAX_CHARACTERS and (inside := _BRACKETS.fullmatch(text)) else text
+
+
 def tidy(text: str) -> str:
-    """The same answer without money signs, spacing, emphasis and other dress. One that is too long is blank."""
+    """A quantity, undressed, and without money signs and spacing. One that is too long is blank."""
     if len(text) > MAX_CHARACTERS:
         return ""
-    text = text.translate(_SYMBOLS)
+    text = undress(text).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return text.strip()
@@ -65,13 +89,19 @@ def tidy(text: str) -> str:
 def split_unit(text: str) -> tuple[str, str]:
     """A tidy answer as its value and its unit, which may be blank."""
     unit = _UNIT.search(text)
-    if not unit or _NO_UNIT.search(words := (unit["set"] or unit["bare"]).strip()):
+    if not unit or _NO_UNIT.search(words := (unit["set"] or unit["noted"] or unit["bare"]).strip()):
         return text, ""
     value = text[: unit.start()].strip()
     first, _, rest = words.partition(" ")
     if first.lower() in _SCALES:
         value, words = f"{value} {first.lower()}", rest
-    return value, re.sub(r"(?<=\w\w)s\b|\W", "", words.lower() + (unit["power"] or ""))
+    return value, re.sub(r"(?<=\w\w)s\b|[^\w /]", "", words.lower() + (unit["power"] or ""))
+
+
+def same_unit(one: str, other: str) -> bool:
+    """Units are compared as written. One may be left out, or say less: "pieces" for "pieces of candy"."""
+    short, long = sorted((one, other), key=len)
+    return not short or short.replace(" ", "") == long.replace(" ", "") or long.startswith(f"{short} of ")
 
 
 def number(text: str) -> Fraction | None:

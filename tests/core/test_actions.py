@@ -41,6 +41,11 @@ MORE = {
     "half a surrogate pair": ('{"action_type": "reject", "x": "\\ud800"}', None),
     "content in parts": ([{"role": "assistant", "content": [{"type": "text", "text": REJECT}]}], "reject"),
     "a tool's words": ([{"role": "assistant", "content": None}, {"role": "tool", "content": REJECT}], None),
+    "the format, echoed first": ('As in {"action_type": "<approve|reject>"}: ' + REJECT, "reject"),
+    "the format, echoed loosely": ('As in {"action_type": "approve" or "reject"}: ' + REJECT, "reject"),
+    "its arguments, echoed": ('{"action_type": "reject", "ad": "..."} {"action_type": "reject", "ad": 2}', "reject"),
+    "only the format": ('{"action_type": "..."}', None),
+    "another family's thinking": (f"[THINK]{APPROVE}[/THINK]{REJECT}", "reject"),
     "no text at all": (None, None),
 }
 ALL = {case["why"]: (case["completion"], case["action"]) for case in CASES} | MORE
@@ -92,3 +97,21 @@ def test_time_is_linear(unit):
 
 def test_visible_text_leaves_out_every_kind_of_thinking():
     assert visible_text("draft</think> a<think>b</think>c <think>d") == "ac"
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "end"),
+    [
+        ("<|channel>thought\n", "<channel|>", ""),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>", "<|return|>"),
+        ("[THINK]", "[/THINK]", ""),
+        ("<seed:think>", "</seed:think>", ""),
+        ("◁think▷", "◁/think▷", ""),
+        ("<thought>", "</thought>", ""),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>", "<|END_RESPONSE|>"),
+        ("<think>", "</think><response>", "</response>"),
+    ],
+)
+def test_every_family_thinks_aside(opening, closing, end):
+    assert visible_text(f"{opening}Bergen?{closing}Oslo{end}") == visible_text(f"Bergen?{closing}Oslo{end}") == "Oslo"
+    assert visible_text(f"{opening}Oslo") == ""

@@ -29,6 +29,7 @@ EQUAL = pairs(r"""
     (1+i)^2 | 2i ;; \ln 8 | 3\ln 2 ;; 2(3) | 6 ;; \sqrt{3+2\sqrt2} | 1+\sqrt2 ;; \binom{5}{2} | 10 ;; f(x)=x^2 | x^2
     \begin{pmatrix}0.5 & 1 \\ 2 & 3\end{pmatrix} | \begin{bmatrix}\frac12&1\\2&3\end{bmatrix} ;; x + 0.5 | x+1/2
     2\sqrt{3}\text{ cm} | \sqrt{12} ;; 3 + 0.5 | 3.5 ;; \frac{1.5}{\pi} | \frac{3}{2\pi} ;; 12th | 12
+    9 | 9 (apples) ;; 9 pieces | 9 (pieces of candy) ;; 3, 5 | 3 (ft); 5 (ft) ;; -1/3 | -(1/3) ;; 2x | 2 (x)
 """)
 UNEQUAL = pairs(r"""
     x + y = 9 | x - y = 9 ;; y = 9 | x = 9 ;; x + 1 = 9 | 9 ;; 3 = 9 | 9 ;; x = x | y = 2x ;; x \ne 9 | 9 ;; x > 9 | 9
@@ -39,6 +40,7 @@ UNEQUAL = pairs(r"""
     \{1, 2\} | (1, 2) ;; 2, 1 | (1,2) ;; [1, 2] | (1, 2) ;; (1,2,3) | (1,2) ;; x \ge 2 | x > 2 ;; x=2, y=1 | x=1, y=2
     listen | silent ;; 52_9 | 52_8 ;; 4:30 am | 4:30 pm ;; |x| | x ;; R | r ;; -\infty | \infty ;; 1,5 | 15
     5 \text{ apples or } 6 \text{ pears} | 5 ;; 1 + | 1 ;; 2024-01-02 | 2021 ;; 10^{10^{10}} | 1
+    8 | 9 (apples) ;; 5 \text{ m} | 5 (cm) ;; 5, 3 | 3 (ft); 5 (ft) ;; 3 | 3; 5 ;; 2 | 2 (x) ;; 5 (or six) | 5
 """)
 
 

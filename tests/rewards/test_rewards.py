@@ -120,3 +120,50 @@ def test_runaway_replies_are_graded_at_once(unit):
         for count in (900 // len(unit), 20_000):
             assert reward([f"Answer: ?{unit * count}?", unit * count], answer=["5", "5"]) == [0, 0]
     assert time.thread_time() - start < 3
+
+
+DRESSES = ["Answer: $%s$", r"The answer is \(%s\).", r"\boxed{\textbf{%s}}", "Answer: [%s]", "**Answer: (%s)**"]
+DRESSES += [r"\boxed{\text{%s}}", "Answer: `%s`", r"<answer>$\mathbf{%s}$</answer>", 'Final answer: "%s".']
+MENTIONS = [
+    "Tell me if this answer is unclear!",
+    "This answer is supported by paragraph 2.",
+    "The answer is based on the 3 facts above.",
+    "I am sure the answer is correct.",
+    "To check the answer: 7 - 3 = 4",
+    "I hope that is a good answer\n\nBye",
+]
+MATCHERS = [
+    (exact_match, "Oslo", "Rome"),
+    (choice_match, "C", "D"),
+    (numeric_match, "31", "3"),
+    (math_answer, "31", "3"),
+]
+
+
+@pytest.mark.parametrize(("reward", "right", "wrong"), [*MATCHERS, (rewards.f1, "Oslo", "Rome")])
+def test_every_reward_undresses_alike_and_ignores_a_later_mention(reward, right, wrong):
+    forms = DRESSES + [f"The answer is %s.\n\n{mention}" for mention in MENTIONS]
+    forms += [r"\boxed{%s}, in \boxed{} as asked", "<answer>%s</answer> is in <answer> tags, as <answer>...</answer>"]
+    forms += [f"The answer is {wrong}. No, wait. The answer is %s."]
+    for form in forms:
+        assert reward([form % right, form % wrong], [right, right]) == [1, 0], form
+
+
+def test_dress_that_is_the_point_stays():
+    assert choice_match([r"\boxed{\textbf{(C) } 40}"], ["C"]) == [1]
+    assert exact_match(["5", "()", "init", "5", "C"], ["[5]", "[]", "__init__", "$5", "C++"]) == [0] * 5
+    labels = ["top_up", "top_up?", "top_up_failed", "topup"]
+    assert [exact_match([label.replace("_", r"\_")] * 4, labels) for label in labels] == [
+        [float(one == other) for other in labels] for one in labels
+    ]
+
+
+def test_f1_counts_shared_words():
+    replies = ["The Eiffel Tower.", "a tower in Paris", "", "tower tower", "x"]
+    golds = ["Eiffel tower", ["Louvre", "Eiffel Tower"], "Paris", "tower", None]
+    assert rewards.f1(replies, golds) == [1, 0.4, 0, 2 / 3, None]
+
+
+def test_a_gold_inside_an_object_is_refused_until_it_is_named():
+    with pytest.raises(KitError, match=r"answer=.*\.ground_truth"):
+        math_answer([r"\boxed{21}"], [{"style": "rule", "ground_truth": "21"}])

@@ -16,7 +16,7 @@ import yaml
 import kit
 from kit.app.sources import find_task
 from kit.envs.rollouts import play_fixed
-from kit.tasks.screen import client, judge
+from kit.tasks.screen import client
 from kit.tasks.screen.folders import read_folder
 from kit.tasks.screen.server import DesktopServer
 from tests.tiny import adapter_of
@@ -82,7 +82,7 @@ class Windows(Served):
 @pytest.fixture
 def serve(monkeypatch):
     monkeypatch.setattr(client, "PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr(judge, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("kit.rewards.client.PATIENCE_SECONDS", 0.05)
     with ExitStack() as stack:
 
         def start(kind=Served, **options):
@@ -292,7 +292,7 @@ def test_a_judge_at_an_address(tmp_path, serve, monkeypatch):
     assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR") and "Notepad" in question["text"]
     assert answered(200, "No.").success is False
     assert "neither yes nor no: <hidden>" in answered(200, "sesame-42").lost
-    with pytest.raises(kit.KitError, match="Check judge_model"):
+    with pytest.raises(kit.KitError, match="Check the model's name"):
         answered(404, "")
     assert "HTTP 503" in answered(503, "").lost
     with pytest.raises(kit.KitError, match="Return True or False"):
