@@ -79,9 +79,9 @@ class Judge:
         return [scores[reply] if (scores := ranked[key]) else None for key, reply in zip(keys, replies, strict=True)]
 
     def compare(self, rows: Sequence[Row], base: Sequence[str], trained: Sequence[str]) -> list[float | None]:
-        """For each row, 1 if the trained reply wins, 0 if it loses, and None if the judge was unavailable.
+        """For each row, 1 if the trained reply wins, 0 if it loses, 0.5 for a tie, and None in an outage.
 
-        Each pair is shown in both orders, and a verdict that changes with the order is a tie, 0.5.
+        Each pair is shown in both orders and the two verdicts are averaged, so a taste for one position cancels out.
         """
         triples = zip((_chat(row["prompt"]) for row in rows), base, trained, strict=True)
         jobs = [functools.partial(self._duel, chat, *map(visible_text, pair)) for chat, *pair in triples]
@@ -103,7 +103,7 @@ class Judge:
             return 0.5
         both = [self._scores(chat, order) for order in ([base, trained], [trained, base])]
         edge = sum((scores[trained] > scores[base]) - (scores[trained] < scores[base]) for scores in both)
-        return {2: 1.0, -2: 0.0}.get(edge, 0.5)
+        return 0.5 + edge / 4
 
     def _scores(self, chat: str, replies: list[str]) -> dict[str, float]:
         """A reply that the judge cannot take, where it takes others, has failed: it gets 0."""
