@@ -108,11 +108,14 @@ def _framed(prompt: Observation, before: str, after: str) -> Observation:
 
 
 def _holds(prompt: Observation, value: Any, role: str) -> bool:
+    """Whether the prompt has every option, or the start of the text, which its author may have shortened."""
     text = "".join("".join(content_text(message.get("content")).split()) for message in as_messages(prompt))
     pieces = _texts(value)
     if role == "options":
-        pieces = [own[2] if (own := _LABEL.fullmatch(piece)) else piece for piece in _texts(parsed(value))]
-    return all("".join(piece.split()) in text for piece in pieces)
+        listed = (piece for piece in _texts(parsed(value)) if not re.fullmatch("[A-Z]", piece))
+        pieces = [own[2] if (own := _LABEL.fullmatch(piece)) else piece for piece in listed]
+    found = ["".join(piece.split())[:60] in text for piece in pieces]
+    return all(found) if role == "options" else sum(found) >= len(found) / 2
 
 
 def _texts(value: Any) -> list[str]:
