@@ -5,7 +5,7 @@ from pathlib import Path
 from string import ascii_letters
 from typing import NamedTuple
 
-from kit.engine.shapes import CPU_MODEL, DEFAULT_MODELS, Shape
+from kit.engine.shapes import CPU_MODEL, KNOWN_MODELS, Shape
 
 PROMPTS, GROUP, RANK = 4, 8, 16
 
@@ -25,10 +25,10 @@ WORKS = {
     "action, 10 x reply": Work(320, 480),
 }
 SHAPES = {
-    "SmolLM2-135M": DEFAULT_MODELS[CPU_MODEL],
-    "Qwen2.5-0.5B": DEFAULT_MODELS["Qwen/Qwen2.5-0.5B-Instruct"],
+    "SmolLM2-135M": KNOWN_MODELS[CPU_MODEL],
+    "Qwen2.5-0.5B": KNOWN_MODELS["Qwen/Qwen2.5-0.5B-Instruct"],
     "Qwen3-1.7B": Shape("qwen3", 2048, 6144, 28, 16, 8, 128, 151936, True),
-    "Qwen3-4B": DEFAULT_MODELS["Qwen/Qwen3-4B-Instruct-2507"],
+    "Qwen3-4B": KNOWN_MODELS["Qwen/Qwen3-4B-Instruct-2507"],
     "Llama-3.1-8B": Shape("llama", 4096, 14336, 32, 32, 8, 128, 128256, False),
     "Qwen2.5-14B": Shape("qwen2", 5120, 13824, 48, 40, 8, 128, 152064, False),
 }

@@ -203,9 +203,11 @@ class FastLearner(Learner):
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
         tree = Tree()
         segments = [tree.extend([], sequence.ids[:-1]) for sequence in pack]
+        self.decoder.work.update(segments, torch.is_grad_enabled(), self.checkpointing)
         return hidden_states(self.decoder, tree, segments, self.checkpointing), [segment.path for segment in segments]
 
     def head(self, states: torch.Tensor) -> torch.Tensor:
+        self.decoder.work.logits(len(states), torch.is_grad_enabled())
         return self.decoder.head(states)
 
     def _score_picks(self, states: torch.Tensor, picks: list[Pick], temperature: float, entropy: bool) -> torch.Tensor:
@@ -214,6 +216,7 @@ class FastLearner(Learner):
         distinct: dict[Pick, int] = {}
         places = [distinct.setdefault(pick, len(distinct)) for pick in picks]
         rows, tokens = to_device([(pick.row, pick.token) for pick in distinct], self.device).T
+        self.decoder.work.logits(len(rows), torch.is_grad_enabled())
         logprobs = token_logprobs(states[rows], self.decoder.lm_head.weight, tokens, temperature)
         # In free text the other scores are zero.
         return F.pad(logprobs[to_device(places, self.device), None], (0, len(Scores._fields) - 1))

@@ -1,7 +1,9 @@
 """What fits: precision, rank and batch sizes from the free memory, with the reasons."""
 
 import math
+import os
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +28,15 @@ IMAGE_SIDES = {"small": 512, "standard": 1024}
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
+# Completions that are sampled side by side. Their logits are all in memory at once.
+WIDEST_WAVE = 256
 AMPLE_CACHE_BYTES = 3 * GIB // 4
 # The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
 USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
+# Of the memory that is left for it, as the KV cache is one block.
+CACHE_SHARE = 0.85
 AS_ASKED = "as you asked"
+_SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,7 @@ def plan(
     if not shape.tower and ((task and task.images) or "image_side" in overrides):
         raise KitError(f"{model} reads only text, and the task has pictures. Name a vision-language model, or none.")
     options = _options(model, shape, hardware, task, overrides)
-    chosen = next((option for option in options if _fits(option, hardware)), None)
+    chosen = next(filter(_fits, options), None)
     if chosen is None:
         fitting = _largest_default(hardware, task, {})
         remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions."
@@ -131,87 +138,128 @@ def _largest_default(hardware: Hardware, task: Task | None, overrides: dict[str,
 
 
 def _can_train(model: str, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> bool:
-    return any(_fits(option, hardware) for option in _options(model, read_shape(model), hardware, task, overrides))
+    return any(map(_fits, _options(model, read_shape(model), hardware, task, overrides)))
 
 
-def _fits(option: Plan, hardware: Hardware) -> bool:
+def _fits(option: Plan) -> bool:
+    hardware = option.hardware
     if not hardware.is_gpu:
         return hardware.ram_gib is None or option.estimated_gib <= hardware.ram_gib
     return option.estimated_gib <= hardware.vram_gib * USABLE_SHARE - WORKSPACE_GIB
 
 
+@dataclass(frozen=True)
+class _Lengths:
+    """A task's tokens, as far as they can be known without a tokenizer."""
+
+    prompt: int = 512
+    written: int = 256
+    # The opening that all prompts have in common, such as a system prompt.
+    shared: int = 0
+    # Equal completions are computed once, and a list grammar allows only so many.
+    variety: int = WIDEST_WAVE
+    turns: int = 1
+    held_out: int = 0
+
+    @classmethod
+    def of(cls, task: Task, image_tokens: int) -> "_Lengths":
+        rows = [] if task.images else task.train[:: max(1, len(task.train) // 64)]
+        opening = os.path.commonprefix([str(row.get("prompt", "")) for row in rows])  # noqa: RUF071
+        return cls(
+            prompt=task.prompt_tokens + task.images * image_tokens,
+            written=task.episode_tokens,
+            shared=min(len(opening) // 4, task.prompt_tokens),
+            variety=len(task.grammar) if isinstance(task.grammar, list) else WIDEST_WAVE,
+            turns=task.max_turns,
+            held_out=max(len(task.test), len(task.dev)),
+        )
+
+    def tokens(self, episodes: int, group: int, sharing: bool) -> int:
+        if not sharing:
+            return episodes * (self.prompt + self.written)
+        groups = math.ceil(episodes / group)
+        return self.shared + groups * (self.prompt - self.shared) + min(episodes, groups * self.variety) * self.written
+
+
 def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> list[Plan]:
     """Every way to run, from the fastest and most exact to the smallest."""
-    prompt, written = 512, 256
     if task is not None:
         task = task_for(task, shape)
-        prompt, written = task.prompt_tokens, task.episode_tokens
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
     preset = "small" if shape.parameters < SMALL_MODEL else "standard"
     image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if shape.tower else 0
-    prompt += task.images * shape.image_tokens(image_side) if task else 0
+    lengths = _Lengths.of(task, shape.image_tokens(image_side)) if task else _Lengths()
     roomy = hardware.vram_gib >= 38
     group = overrides.get("group_size", 8)
-    prompts = overrides.get("prompts_per_step", 8 if roomy else 4)
     if group < 2:
         raise KitError("GRPO compares the episodes of a group, so group_size must be 2 or more.")
     # A step is whole batches and whole groups, so it grows until both divide it.
     unit = math.lcm(group, overrides.get("batch_size", 1)) // group
-    prompts = math.ceil(prompts / unit) * unit
+    prompts = math.ceil(overrides.get("prompts_per_step", 8 if roomy else 4) / unit) * unit
     fast = overrides.get("fast_path", True) and shape.family in FAST_FAMILIES
-    turns = task.max_turns if task else 1
-    # Equal completions are computed once, and a list allows only so many.
-    variety = len(task.grammar) if task and isinstance(task.grammar, list) else group
-
-    def tokens(episodes: int) -> int:
-        groups = math.ceil(episodes / group)
-        return groups * prompt + min(episodes, groups * variety) * written if fast else episodes * (prompt + written)
-
-    sizes = [size for size in range(group * prompts, 0, -1) if group * prompts % size == 0]
-    sizes = [size for size in sizes if size % group == 0 or group % size == 0]
-    # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
-    sizes = [
-        size for size in sizes if tokens(size) <= max(FULL_PACK["cuda" if hardware.is_gpu else "cpu"], 2 * prompt)
-    ] or [1]
-    if "batch_size" in overrides:
-        sizes = [overrides["batch_size"]]
-    whole_step = tokens(group * prompts)
-    # Many-turn episodes, and evaluation above all, reuse more prefixes than one turn of one step holds.
-    ample = max(whole_step, AMPLE_CACHE_BYTES // (4 * shape.cache_values())) if turns > 1 else whole_step
-    # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
-    spare_the_memory = hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * ample * shape.cache_values() > GIB / 2
-    keeps = (False,) if spare_the_memory else (True, False)
-    lean = [(size, False, keep, ample if keep else whole_step) for size in sizes for keep in keeps]
-    lean += [(size, True, False, whole_step) for size in sizes]
-    lean += [(sizes[-1], True, False, tokens(episodes)) for episodes in (group, 1)]
-    fixed: dict[str, Any] = overrides | {"fast_path": fast, "prompts_per_step": prompts}
     options = []
-    for four_bit in (False, True) if hardware.is_gpu else (False,):
-        for size, checkpointing, keep_cache, cache in lean:
-            option = Plan(
-                model=model,
-                hardware=hardware,
-                load_in_4bit=four_bit,
-                dtype=_dtype(shape, hardware),
-                lora_rank=32 if roomy and shape.parameters >= SMALL_MODEL else 16,
-                group_size=group,
-                prompts_per_step=prompts,
-                batch_size=size,
-                pack_tokens=tokens(size),
-                cache_tokens=cache,
-                keep_cache=keep_cache,
-                gradient_checkpointing=checkpointing,
-                fast_path=fast,
-                unsloth=hardware.is_gpu,
-                max_tokens=prompt + written,
-                preset=preset,
-                image_side=image_side,
-            )
-            option = replace(option, **fixed)
-            options.append(replace(option, estimated_gib=round(_estimate(option, shape) / GIB, 2)))
+    precisions = (False, True) if hardware.is_gpu else (False,)
+    for four_bit in [overrides["load_in_4bit"]] if "load_in_4bit" in overrides else precisions:
+        draft = Plan(
+            model=model,
+            hardware=hardware,
+            load_in_4bit=four_bit,
+            dtype=overrides.get("dtype", _dtype(shape, hardware)),
+            lora_rank=overrides.get("lora_rank", 32 if roomy and shape.parameters >= SMALL_MODEL else 16),
+            group_size=group,
+            prompts_per_step=prompts,
+            batch_size=1,
+            pack_tokens=0,
+            cache_tokens=0,
+            keep_cache=False,
+            gradient_checkpointing=False,
+            fast_path=fast,
+            unsloth=overrides.get("unsloth", hardware.is_gpu),
+            max_tokens=overrides.get("max_tokens", lengths.prompt + lengths.written),
+            preset=preset,
+            image_side=image_side,
+        )
+        options += _sized(draft, shape, lengths, {name: overrides[name] for name in _SIZES if name in overrides})
     return options
+
+
+def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) -> list[Plan]:
+    """The draft with smaller and smaller batches, then with gradient checkpointing, then with the least KV cache."""
+    group, step = draft.group_size, draft.group_size * draft.prompts_per_step
+    tokens = partial(lengths.tokens, group=group, sharing=draft.fast_path)
+    # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
+    longest = max(FULL_PACK[draft.device], 2 * lengths.prompt)
+    sizes = [size for size in range(step, 0, -1) if step % size == 0 and (size % group == 0 or group % size == 0)]
+    sizes = [fixed["batch_size"]] if "batch_size" in fixed else [s for s in sizes if tokens(s) <= longest] or [1]
+    wanted = tokens(step)
+    if lengths.turns > 1:
+        # Each turn reuses the prefixes of the one before.
+        wanted = max(wanted, AMPLE_CACHE_BYTES // (4 * shape.cache_values()))
+    if draft.hardware.is_gpu and draft.fast_path:
+        # A wide wave is nearly free on a GPU, and an evaluation's episodes have a prompt each.
+        wanted = max(wanted, tokens(min(lengths.held_out, WIDEST_WAVE), group=1))
+    # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
+    large = draft.hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * wanted * shape.cache_values() > GIB / 2
+    keeps = (False,) if large else (True, False)
+    ways = [(size, False, keep, wanted if keep else tokens(group)) for size in sizes for keep in keeps]
+    ways += [(size, True, False, tokens(group)) for size in sizes] + [(sizes[-1], True, False, tokens(1))]
+    options = []
+    for size, checkpointing, keep, least in ways:
+        option = replace(draft, batch_size=size, pack_tokens=tokens(size), gradient_checkpointing=checkpointing)
+        option = replace(option, keep_cache=keep, cache_tokens=least)
+        option = replace(option, **fixed)
+        cache = fixed.get("cache_tokens", wanted)
+        while cache > option.cache_tokens and not _fits(_estimated(option, shape, round(cache / CACHE_SHARE))):
+            cache = cache * 9 // 10
+        options.append(_estimated(option, shape, max(cache, option.cache_tokens)))
+    return options
+
+
+def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
+    option = replace(option, cache_tokens=cache_tokens)
+    return replace(option, estimated_gib=round(_peak_bytes(option, shape) / GIB, 2))
 
 
 def _dtype(shape: Shape, hardware: Hardware) -> str:
@@ -221,7 +269,7 @@ def _dtype(shape: Shape, hardware: Hardware) -> str:
     return "float16" if hardware.is_gpu and not shape.family.startswith("gemma") else "float32"
 
 
-def _estimate(option: Plan, shape: Shape) -> float:
+def _peak_bytes(option: Plan, shape: Shape) -> float:
     """The peak of allocated bytes: what stays, and the larger of sampling and the update."""
     width = 4 if option.dtype == "float32" else 2
     adapter = shape.adapter_parameters(option.lora_rank)
@@ -234,7 +282,9 @@ def _estimate(option: Plan, shape: Shape) -> float:
     kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer
     logit_rows = min(LOGIT_ROWS[option.device], option.pack_tokens) if option.fast_path else option.pack_tokens
     update = adapter * 4 + option.pack_tokens * kept * width + logit_rows * shape.vocabulary * 13
-    sampling = option.group_size * option.prompts_per_step * shape.vocabulary * 16
+    sampling = (
+        (WIDEST_WAVE if option.fast_path else option.group_size * option.prompts_per_step) * shape.vocabulary * 16
+    )
     return resident + max(cache + sampling, update + (cache if option.keep_cache else 0))
 
 
@@ -275,4 +325,5 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
         reasons["keep_cache"] = ("the KV cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:
         reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
-    return tuple(f"{what}: {AS_ASKED if name in overrides else why}" for name, (what, why) in reasons.items())
+    asked = {name for name, value in overrides.items() if getattr(chosen, name) == value}
+    return tuple(f"{what}: {AS_ASKED if name in asked else why}" for name, (what, why) in reasons.items())

@@ -15,6 +15,7 @@ from kit.engine.adapters import adapter_weights
 from kit.engine.agreement import disagreement
 from kit.engine.fast.decoder import Decoder, Unsupported
 from kit.engine.fast.sampler import FastSampler
+from kit.engine.fast.work import Work
 from kit.engine.learners import FastLearner, ReferenceLearner
 from kit.engine.models import load_model
 from kit.engine.planning import Plan
@@ -22,6 +23,7 @@ from kit.engine.sampling.chat import Chat
 from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.grammars import Grammars
 from kit.engine.sampling.reference import ReferenceSampler
+from kit.engine.shapes import read_shape
 from kit.engine.vision import Vision
 from kit.envs.task import checked_grammar
 
@@ -49,6 +51,7 @@ class Policy:
         self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
         self.sampler: Any = ReferenceSampler(self.model, plan.cache_tokens, self.vision)
         self.learner: Any = ReferenceLearner(self.model, plan.pack_tokens, self.vision)
+        self.work = Work(read_shape(plan.model), plan.load_in_4bit, plan.lora_rank)
         self.path = self._take_fast_path() if plan.fast_path else "reference"
 
     def decoding(self, max_new_tokens: int, grammar: Any = None, **sampling: Any) -> Decoding:
@@ -129,7 +132,7 @@ class Policy:
 
     def _take_fast_path(self) -> str:
         try:
-            decoder = Decoder(self.model, getattr(torch, self.plan.dtype))
+            decoder = Decoder(self.model, getattr(torch, self.plan.dtype), self.work)
         except Unsupported as reason:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
             return "reference"

@@ -47,9 +47,11 @@ class Shape:
     def parameters(self) -> int:
         return self.layer_parameters + self.embedding_parameters + self.tower
 
+    def layer_bytes(self, width: int, four_bit: bool) -> float:
+        return self.layer_parameters * (BYTES_AT_4_BITS if four_bit else width)
+
     def weight_bytes(self, width: int, four_bit: bool) -> float:
-        unquantised = self.embedding_parameters + self.tower
-        return self.layer_parameters * (BYTES_AT_4_BITS if four_bit else width) + unquantised * width
+        return self.layer_bytes(width, four_bit) + (self.embedding_parameters + self.tower) * width
 
     def image_tokens(self, side: int) -> int:
         """For a square picture. A model that cuts it into large tiles is shown a small copy of the whole as well."""
@@ -75,10 +77,11 @@ class Shape:
 
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+T4_MODEL = "HuggingFaceTB/SmolLM3-3B"
 # Apache-licensed and ungated, largest first. Their shapes are here so that a default needs no network.
 DEFAULT_MODELS = {
     "Qwen/Qwen2.5-7B-Instruct": Shape("qwen2", 3584, 18944, 28, 28, 4, 128, 152064, False),
-    "Qwen/Qwen3-4B-Instruct-2507": Shape("qwen3", 2560, 9728, 36, 32, 8, 128, 151936, True),
+    T4_MODEL: Shape("smollm3", 2048, 11008, 36, 16, 4, 128, 128256, True),
     "Qwen/Qwen2.5-1.5B-Instruct": Shape("qwen2", 1536, 8960, 28, 12, 2, 128, 151936, True),
     "Qwen/Qwen2.5-0.5B-Instruct": Shape("qwen2", 896, 4864, 24, 14, 2, 64, 151936, True),
     CPU_MODEL: Shape("llama", 576, 1536, 30, 9, 3, 64, 49152, True),
@@ -89,8 +92,11 @@ DEFAULT_VISION_MODELS = {
     "Qwen/Qwen2-VL-2B-Instruct": Shape("qwen2_vl", 1536, 8960, 28, 12, 2, 128, 151936, True, tower=665_000_000),
     CPU_VISION_MODEL: Shape("idefics3", 576, 1536, 30, 9, 3, 64, 49280, False, tower=93_000_000, tile=(512, 64)),
 }
-_KNOWN = DEFAULT_MODELS | DEFAULT_VISION_MODELS
-_KNOWN["Qwen/Qwen2.5-3B-Instruct"] = Shape("qwen2", 2048, 11008, 36, 16, 2, 128, 151936, True)
+_OTHER_MODELS = {
+    "Qwen/Qwen3-4B-Instruct-2507": Shape("qwen3", 2560, 9728, 36, 32, 8, 128, 151936, True),
+    "Qwen/Qwen2.5-3B-Instruct": Shape("qwen2", 2048, 11008, 36, 16, 2, 128, 151936, True),
+}
+KNOWN_MODELS = DEFAULT_MODELS | DEFAULT_VISION_MODELS | _OTHER_MODELS
 
 
 def located(model: str | Path) -> str:
@@ -100,8 +106,8 @@ def located(model: str | Path) -> str:
 
 
 def read_shape(model: str) -> Shape:
-    if model in _KNOWN:
-        return _KNOWN[model]
+    if model in KNOWN_MODELS:
+        return KNOWN_MODELS[model]
     path = config_path(model)
     try:
         return _shape(json.loads(path.read_text(encoding="utf-8")))

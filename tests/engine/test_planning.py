@@ -60,7 +60,8 @@ def test_a_model_that_cannot_fit_is_refused_with_one_that_would(model):
 def test_the_default_model_suits_the_hardware():
     small = kit.Hardware("RTX 2060", 5.5, (7, 5))
     chosen = [kit.plan(hardware=own, task=kit.tasks.ad_review()) for own in (A100, T4, small, kit.Hardware("CPU"))]
-    assert [plan.model.split("/")[1].split("-")[1] for plan in chosen] == ["7B", "4B", "1.5B", "135M"]
+    assert [plan.model.split("/")[1].split("-")[1] for plan in chosen] == ["7B", "3B", "1.5B", "135M"]
+    assert chosen[1].model == "HuggingFaceTB/SmolLM3-3B"
     assert [plan.preset for plan in chosen] == ["standard"] * 3 + ["small"]
 
 
@@ -98,3 +99,24 @@ def test_kaggle_is_not_taken_for_colab(monkeypatch):
     assert platform() == "colab"
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
     assert platform() == "kaggle"
+
+
+def questions(system="", **options):
+    rows = [
+        {"prompt": [{"role": "system", "content": system}, {"role": "user", "content": f"{n}?"}]} for n in range(900)
+    ]
+    return kit.Task(rows, lambda completion: 0.0, test=300, **options)
+
+
+def test_a_t4s_cache_holds_a_wave_of_the_evaluation_and_as_much_of_a_longer_one_as_fits():
+    short, long = (kit.plan(None, T4, questions(max_new_tokens=n), prompts_per_step=16) for n in (200, 1500))
+    assert 256 * 200 < short.cache_tokens < long.cache_tokens < 128 * 1500
+    assert not long.gradient_checkpointing
+    assert not long.load_in_4bit
+    assert 11 < long.estimated_gib < 13.2
+
+
+def test_a_system_prompt_is_counted_once_in_the_cache_and_in_a_pack():
+    plan = kit.plan(None, T4, questions("label " * 400, max_new_tokens=8), prompts_per_step=16)
+    assert plan.cache_tokens < 256 * 200
+    assert plan.batch_size >= 32

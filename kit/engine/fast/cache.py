@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from kit.engine.fast.decoder import Decoder
-from kit.engine.fast.tree import Segment, Tree
+from kit.engine.fast.tree import Segment, Tree, chunks
 from kit.engine.sampling.distribution import to_device
 from kit.engine.vision import Patch
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from kit.engine.fast.graphs import DecodeGraphs
 
 PREFILL_TOKENS = {"cpu": 512, "cuda": 2048}
+# A decode step is padded to one of these, each a CUDA graph. Under 32 rows it only waits for the weights.
+ROW_COUNTS = (32, 64, 128, 192, 256, 384, 512)
 
 
 class Cache:
@@ -34,7 +36,7 @@ class Cache:
         if self.decoder.tuned and (self.graphs is None or longest > self.graphs.longest):
             from kit.engine.fast.graphs import DecodeGraphs
 
-            self.graphs = DecodeGraphs(self.decoder, self.slots, lanes, 2 * longest)
+            self.graphs = DecodeGraphs(self.decoder, self.slots, ROW_COUNTS[-1], lanes, 2 * longest)
         if self.graphs:
             self.graphs.start_wave()
 
@@ -49,12 +51,18 @@ class Cache:
                 work[lane] = Segment(segment.path, 1)
             elif segment.new:
                 work[lane] = segment
-        nodes = [node for segment in work.values() for node in segment.fresh]
-        few = self.graphs and len(nodes) <= self.graphs.most_rows
-        if self.graphs and few and not any(isinstance(tree.tokens[node], Patch) for node in nodes):
-            hidden = self.graphs.run(tree, work, nodes)
+        segments = list(work.values())
+        nodes = [node for segment in segments for node in segment.fresh]
+        padded = next((count for count in ROW_COUNTS if count >= len(nodes)), None)
+        if padded:
+            self.decoder.work.decode(segments, padded, len(wanted))
         else:
-            hidden = torch.cat([self._prefill(tree, chunk) for chunk in self._chunks(list(work.values()))])
+            self.decoder.work.prefill(segments, len(wanted))
+        if self.graphs and padded and not any(isinstance(tree.tokens[node], Patch) for node in nodes):
+            hidden = self.graphs.run(tree, work, nodes, padded)
+        else:
+            limit = PREFILL_TOKENS[self.decoder.device.type]
+            hidden = torch.cat([self._prefill(tree, chunk) for chunk in chunks(segments, limit)])
         if nodes == wanted:
             return hidden
         rows = {node: row for row, node in enumerate(nodes)}
@@ -64,20 +72,6 @@ class Cache:
         decoder = self.decoder
         shape = (len(decoder.norms), 2, nodes, decoder.key_heads, decoder.head_dim)
         return torch.empty(shape, dtype=decoder.dtype, device=decoder.device)
-
-    def _chunks(self, segments: list[Segment]) -> list[list[Segment]]:
-        limit = PREFILL_TOKENS[self.decoder.device.type]
-        chunks: list[list[Segment]] = []
-        room = 0
-        for path, new in segments:
-            while new:
-                if not room:
-                    chunks.append([])
-                    room = limit
-                taken = min(new, room)
-                new, room = new - taken, room - taken
-                chunks[-1].append(Segment(path[: len(path) - new], taken))
-        return chunks
 
     def _prefill(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
         decoder = self.decoder

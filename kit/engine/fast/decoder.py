@@ -16,6 +16,7 @@ from kit.engine.fast.attention import TreeAttention
 from kit.engine.fast.layers import Fused, linear
 from kit.engine.fast.ops import Rotation
 from kit.engine.fast.tree import Segment, Tree
+from kit.engine.fast.work import Work
 from kit.engine.sampling.distribution import to_device
 from kit.engine.vision import Patch
 
@@ -51,7 +52,8 @@ class Unsupported(Exception):
 
 
 class Decoder:
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype, work: Work) -> None:
+        self.work = work
         causal_lm = model.get_base_model()
         config, self.lm_head = causal_lm.config.get_text_config(), causal_lm.lm_head
         inner = causal_lm.model

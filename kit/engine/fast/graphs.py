@@ -8,8 +8,6 @@ from kit.engine.fast.decoder import Decoder
 from kit.engine.fast.decoding import attend_to_cache
 from kit.engine.fast.tree import Segment, Tree
 
-# Under 32 rows a step costs the same whatever its size, as it only waits for the weights.
-ROW_COUNTS = (32, 128, 512)
 # cuBLAS keeps a workspace for every stream that it has seen, so there is one for all recordings.
 _STREAM = torch.cuda.Stream()
 # A decoder's latest graphs outlive their cache, never to run again, so that the next ones can reuse their memory.
@@ -17,12 +15,10 @@ _RECORDED: WeakKeyDictionary[Decoder, dict[int, torch.cuda.CUDAGraph]] = WeakKey
 
 
 class DecodeGraphs:
-    most_rows = ROW_COUNTS[-1]
-
-    def __init__(self, decoder: Decoder, slots: torch.Tensor, lanes: int, longest: int) -> None:
+    def __init__(self, decoder: Decoder, slots: torch.Tensor, rows: int, lanes: int, longest: int) -> None:
         self.decoder, self.slots, self.longest = decoder, slots, longest
         # A row's token, position, rotary shift, slot and lane; and for each lane, the slots of its sequence.
-        self._host_rows = torch.zeros(5, self.most_rows, dtype=torch.int32).pin_memory()
+        self._host_rows = torch.zeros(5, rows, dtype=torch.int32).pin_memory()
         self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
         self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
@@ -31,8 +27,8 @@ class DecodeGraphs:
     def start_wave(self) -> None:
         self._written = [0] * len(self._host_paths)
 
-    def run(self, tree: Tree, work: dict[int, Segment], nodes: list[int]) -> torch.Tensor:
-        """The hidden states of `nodes`, valid until the next call. Wait for them before calling again."""
+    def run(self, tree: Tree, work: dict[int, Segment], nodes: list[int], count: int) -> torch.Tensor:
+        """The hidden states of `nodes`, padded to `count` rows. Wait for them: the next call overwrites them."""
         rows, paths = self._host_rows.numpy(), self._host_paths.numpy()
         for lane, (path, _) in work.items():
             paths[lane, self._written[lane] : len(path)] = path[self._written[lane] :]
@@ -46,7 +42,6 @@ class DecodeGraphs:
         rows[:, len(nodes) :] = [[0], [0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
         self._rows.copy_(self._host_rows, non_blocking=True)
         self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
-        count = next(count for count in ROW_COUNTS if count >= len(nodes))
         if count not in self._graphs:
             self._graphs[count] = self._capture(count)
         graph, hidden = self._graphs[count]

@@ -1,15 +1,26 @@
 """The fast sampler. Every distinct prefix is computed once and kept, from turn to turn, until the weights change."""
 
+from typing import NamedTuple
+
 import torch
 
 from kit.engine.fast.cache import Cache
 from kit.engine.fast.decoder import Decoder
 from kit.engine.fast.tree import Segment, Tree
+from kit.engine.planning import WIDEST_WAVE
 from kit.engine.sampling.completions import Completion
 from kit.engine.sampling.distribution import extend
 
-# The logits of a wave are all in memory at once.
-WIDEST_WAVE = 256
+# A prefill holds up every row, so a wave takes in new ones only when it has shrunk to this share.
+REFILL_AT = 0.75
+
+
+class Lane(NamedTuple):
+    """A completion in a wave: its place there, and its path in the tree."""
+
+    number: int
+    completion: Completion
+    segment: Segment
 
 
 class FastSampler:
@@ -29,44 +40,55 @@ class FastSampler:
         if not self.tree:
             self.decoder.refresh()
         waiting = [c for c in completions if not c.done]
-        while waiting:
-            paths = self._admit(waiting)
-            if paths:
-                self._decode(waiting[: len(paths)], paths)
-                waiting = waiting[len(paths) :]
+        live: list[Lane] = []
+        width = 0
+        while live or waiting:
+            if waiting and len(live) <= REFILL_AT * width:
+                refilled = self._refilled(live, waiting)
+                live, waiting, width = refilled, waiting[len(refilled) - len(live) :], len(refilled)
+            if live:
+                live = self._step(live)
             else:
                 self.tree = Tree()
 
-    def _admit(self, waiting: list[Completion]) -> list[Segment]:
-        """Place as many contexts in the tree as the cache can see to their longest end."""
-        kept, promised = len(self.tree), 0
-        segments: list[Segment] = []
-        for completion in waiting[:WIDEST_WAVE]:
+    def _refilled(self, live: list[Lane], waiting: list[Completion]) -> list[Lane]:
+        """The wave, with as many more completions as the cache can see to their longest end."""
+        stale = bool(self.tree) and not live
+        promised = sum(_to_write(lane.completion) for lane in live)
+        wave = [lane._replace(number=number) for number, lane in enumerate(live)]
+        for completion in waiting[: WIDEST_WAVE - len(live)]:
             tokens = completion.context + completion.tokens
             known = self.tree.find(tokens)
-            to_write = completion.decoding.max_new_tokens - len(completion.tokens) - 1
-            full = len(self.tree) + len(tokens) - len(known) + promised + to_write > self.cache_tokens
-            if full and kept:
+            full = len(self.tree) + len(tokens) - len(known) + promised + _to_write(completion) > self.cache_tokens
+            if full and stale:
                 # Old prefixes save less than a narrow wave costs.
                 return []
-            if full and segments:
+            if full and wave:
                 break
-            promised += to_write
-            segments.append(self.tree.extend(known, tokens[len(known) :]))
-        longest = max(len(c.context) + c.decoding.max_new_tokens for c in waiting[: len(segments)])
+            promised += _to_write(completion)
+            wave.append(Lane(len(wave), completion, self.tree.extend(known, tokens[len(known) :])))
+        longest = max(len(c.context) + c.decoding.max_new_tokens for _, c, _ in wave)
         self.cache.reserve(max(self.cache_tokens, len(self.tree) + promised), WIDEST_WAVE, longest)
-        return segments
+        return wave
 
-    def _decode(self, completions: list[Completion], segments: list[Segment]) -> None:
-        live = list(zip(range(len(completions)), completions, segments, strict=True))
-        while live:
-            # Completions that are alike so far need one row of logits between them.
-            rows: dict[tuple[int, int], int] = {}
-            index = [rows.setdefault((segment.path[-1], len(c.tokens)), len(rows)) for _, c, segment in live]
-            hidden = self.cache.compute(self.tree, {lane: segment for lane, _, segment in live}, [n for n, _ in rows])
-            extend([c for _, c, _ in live], self.decoder.head(hidden), index)
-            live = [
-                (lane, c, self.tree.extend(segment.path, c.tokens[len(segment.path) - len(c.context) :]))
-                for lane, c, segment in live
-                if not c.done
-            ]
+    def _step(self, live: list[Lane]) -> list[Lane]:
+        """Sample a token for each lane, and return those that go on."""
+        # Completions that are alike so far need one row of logits between them.
+        rows: dict[tuple[int, int, int], int] = {}
+        index = [
+            rows.setdefault((segment.path[-1], len(c.tokens), id(c.decoding.grammar)), len(rows))
+            for _, c, segment in live
+        ]
+        wanted = [node for node, *_ in rows]
+        hidden = self.cache.compute(self.tree, {lane.number: lane.segment for lane in live}, wanted)
+        extend([lane.completion for lane in live], self.decoder.head(hidden), index)
+        return [
+            Lane(number, c, self.tree.extend(segment.path, c.tokens[len(segment.path) - len(c.context) :]))
+            for number, c, segment in live
+            if not c.done
+        ]
+
+
+def _to_write(completion: Completion) -> int:
+    """The nodes that it may yet add. Its last token needs none."""
+    return completion.decoding.max_new_tokens - len(completion.tokens) - 1

@@ -14,6 +14,21 @@ class Segment(NamedTuple):
         return self.path[len(self.path) - self.new :]
 
 
+def chunks(segments: list[Segment], limit: int) -> list[list[Segment]]:
+    """The same new nodes, in order, up to `limit` at a time."""
+    result: list[list[Segment]] = []
+    room = 0
+    for path, new in segments:
+        while new:
+            if not room:
+                result.append([])
+                room = limit
+            taken = min(new, room)
+            new, room = new - taken, room - taken
+            result[-1].append(Segment(path[: len(path) - new], taken))
+    return result
+
+
 class Tree:
     def __init__(self) -> None:
         self.tokens: list[int] = []

@@ -5,10 +5,11 @@ import torch
 
 import kit
 from kit.engine import learners
-from kit.engine.fast import attention, cache, head
+from kit.engine.fast import attention, cache, head, sampler
 from kit.engine.fast.decoder import Decoder
 from kit.engine.learners import ReferenceLearner
 from kit.engine.policy import Policy
+from kit.engine.sampling.distribution import extend
 from kit.engine.sampling.reference import ReferenceSampler
 from kit.envs.rollouts import roll_out
 from tests.tiny import echo_task, tiny_model, tiny_policy
@@ -127,6 +128,29 @@ def test_a_shared_prefix_is_computed_once_and_kept_between_turns(tiny, monkeypat
     counts.clear()
     policy.learner.score(episodes, [[True] * 16] * len(episodes))
     assert sum(counts) == len(distinct)
+
+
+def test_a_wave_is_refilled_as_completions_end_and_each_is_as_if_alone(tiny, monkeypatch):
+    policy, widths = tiny_policy(tiny), []
+    contexts = [policy.chat.context("number " * (n % 5)) for n in range(16)]
+    decodings = [policy.decoding(24 if n % 4 == 0 else 3, "[a-z]{30}") for n in range(16)]
+    at_once = policy.sample(contexts, list("abcdefghijklmnop"), decodings)
+    monkeypatch.setattr(sampler, "WIDEST_WAVE", 4)
+    monkeypatch.setattr(sampler, "extend", lambda live, *rest: widths.append(len(live)) or extend(live, *rest))
+    policy.sampler.forget()
+    refilled = policy.sample(contexts, list("abcdefghijklmnop"), decodings)
+    assert [own.tokens for own in refilled] == [own.tokens for own in at_once]
+    # Four waves, each as long as its longest, would take 96 steps.
+    assert max(widths) == 4
+    assert len(widths) < 60
+
+
+def test_equal_contexts_keep_their_own_grammars(tiny):
+    policy = tiny_policy(tiny)
+    decodings = [policy.decoding(4, grammar) for grammar in ("[a-c]", "[1-3]")]
+    letter, digit = policy.sample([policy.chat.context("Hi")] * 2, ["a", "b"], decodings)
+    assert policy.chat.text(letter.tokens) in "abc"
+    assert policy.chat.text(digit.tokens) in "123"
 
 
 def test_a_fast_path_that_disagrees_or_fails_gives_way_to_the_reference(tiny, monkeypatch, capsys):
