@@ -10,7 +10,7 @@ import torch
 import kit
 from benchmarks.workloads import GROUP, PROMPTS, RANK, Work, prompts, words
 from kit.core.hardware import GIB
-from kit.engine.models import PROJECTIONS
+from kit.engine.families import PROJECTIONS
 
 GPU = torch.cuda.is_available()
 # A slow peer takes no further step once those after its first have taken this long.

@@ -1,13 +1,13 @@
 """The start-up check of the fast path, on a few tokens: no GPU is taken on trust."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from kit.core.episodes import Episode, Observation, Turn
 from kit.core.images import with_image
-from kit.engine.fast.sampler import FastSampler
-from kit.engine.learners import FastLearner, Learner
+from kit.engine.learners import Learner, TreeLearner
 from kit.engine.sampling.chat import Chat
 from kit.engine.sampling.completions import Completion, Decoding
 
@@ -18,10 +18,21 @@ GRADIENT_AGREEMENT = 0.5
 TOKENS, ONE_PACK = 8, 10**6
 
 
-def disagreement(chat: Chat, sampler: FastSampler, learner: FastLearner, reference: Learner) -> str | None:
+def with_random_b(adapter: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A new adapter's B is zero, and would hide any fault in applying it. This one changes each product by a few %."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        name: torch.randn(weight.shape, generator=generator) * 0.04 / weight.shape[1] ** 0.5
+        if ".lora_B." in name
+        else weight
+        for name, weight in adapter.items()
+    }
+
+
+def disagreement(chat: Chat, sampler: Any, learner: TreeLearner, reference: Learner) -> str | None:
     """What is wrong, if anything."""
     decoder, episodes = learner.decoder, probe(chat, sampler)
-    learner = FastLearner(decoder, ONE_PACK, learner.checkpointing)
+    learner = type(learner)(decoder, ONE_PACK, learner.checkpointing)
     gap = max(sampler_gap(episodes, own) for own in (reference, learner))
     if not gap <= AGREEMENT[decoder.dtype]:
         return f"is {gap:.2f} nats a token from the reference here"
@@ -53,6 +64,6 @@ def probe(chat: Chat, sampler: Any, temperature: float = 1.0) -> list[Episode]:
         prompts[0] = with_image(prompts[0], Image.radial_gradient("L").resize((112, 56)))
     decoding = Decoding(max_new_tokens=TOKENS, end_ids=frozenset(), temperature=temperature)
     completions = [Completion(chat.context(prompt), decoding, str(seed)) for seed, prompt in enumerate(prompts)]
-    sampler.cache_tokens = sum(len(c.context) + TOKENS for c in completions)
+    sampler.cache_tokens = len(completions) * (max(len(c.context) for c in completions) + TOKENS)
     sampler.complete(completions)
     return [Episode({}, [Turn("", "", c.context, c.tokens, c.logprobs, c.masks)]) for c in completions]

@@ -12,8 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from kit.core.episodes import Episode, Mask
 from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.head import token_logprobs
-from kit.engine.fast.tree import Tree
+from kit.engine.fast.tree import Segment, Tree
 from kit.engine.fast.update import hidden_states
 from kit.engine.planning import LOGIT_ROWS
 from kit.engine.sampling.distribution import FORBIDDEN, constrain, tempered, to_device
@@ -154,19 +155,33 @@ def _one_at_a_time(jobs: Sequence[tuple[Callable[[torch.Tensor], torch.Tensor], 
     return torch.cat([*results, jobs[-1][0](jobs[-1][1])])
 
 
+def _padded_packs(sequences: list[TokenSequence], tokens: int) -> list[list[TokenSequence]]:
+    size = max(1, tokens // max(len(sequence.ids) for sequence in sequences))
+    return [sequences[start : start + size] for start in range(0, len(sequences), size)]
+
+
+def _prepare_layers(model: Any, checkpointing: bool) -> None:
+    """For a backward pass through the model's own layers, which transformers checkpoints only in training mode."""
+    if not torch.is_grad_enabled():
+        return
+    if checkpointing and model.supports_gradient_checkpointing and not model.is_gradient_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if not model.training:
+        model.train()
+
+
 class ReferenceLearner(Learner):
     """The model's own forward pass, on sequences padded at the right, where a causal model cannot see the padding."""
 
-    def __init__(self, model: Any, pack_tokens: int, vision: Vision | None = None) -> None:
-        super().__init__(model.device, pack_tokens, checkpointing=False)
+    def __init__(self, model: Any, pack_tokens: int, vision: Vision | None = None, checkpointing: bool = False) -> None:
+        super().__init__(model.device, pack_tokens, checkpointing)
         self.model, self.vision = model, vision
 
     def packs(self, sequences: list[TokenSequence]) -> list[list[TokenSequence]]:
-        size = max(1, self.pack_tokens // max(len(sequence.ids) for sequence in sequences))
-        size = 1 if self.vision else size
-        return [sequences[start : start + size] for start in range(0, len(sequences), size)]
+        return _padded_packs(sequences, 0 if self.vision else self.pack_tokens)
 
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
+        _prepare_layers(self.model, self.checkpointing)
         width = max(len(sequence.ids) for sequence in pack)
         ids = [s.ids + s.ids[-1:] * (width - len(s.ids)) for s in pack]
         dtype = self.model.get_input_embeddings().weight.dtype
@@ -179,10 +194,10 @@ class ReferenceLearner(Learner):
         return states
 
 
-class FastLearner(Learner):
+class TreeLearner(Learner):
     """Sequences packed as a prefix tree, so that what they share is computed once."""
 
-    def __init__(self, decoder: Decoder, pack_tokens: int, checkpointing: bool) -> None:
+    def __init__(self, decoder: Any, pack_tokens: int, checkpointing: bool) -> None:
         super().__init__(decoder.device, pack_tokens, checkpointing)
         self.decoder = decoder
 
@@ -204,11 +219,36 @@ class FastLearner(Learner):
         tree = Tree()
         segments = [tree.extend([], sequence.ids[:-1]) for sequence in pack]
         self.decoder.work.update(segments, torch.is_grad_enabled(), self.checkpointing)
-        return hidden_states(self.decoder, tree, segments, self.checkpointing), [segment.path for segment in segments]
+        return self.states(tree, segments), [segment.path for segment in segments]
+
+    @abstractmethod
+    def states(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
+        """The final hidden state of every node."""
 
     def head(self, states: torch.Tensor) -> torch.Tensor:
         self.decoder.work.logits(len(states), torch.is_grad_enabled())
         return self.decoder.head(states)
+
+
+class GenericLearner(TreeLearner):
+    decoder: GenericDecoder
+
+    def packs(self, sequences: list[TokenSequence]) -> list[list[TokenSequence]]:
+        # Recurrent layers keep activations for each sequence, whatever it shares.
+        return _padded_packs(sequences, self.pack_tokens) if self.decoder.recurrent else super().packs(sequences)
+
+    def states(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
+        _prepare_layers(self.decoder.model, self.checkpointing)
+        return self.decoder.hidden_states(tree, segments)
+
+
+class FastLearner(TreeLearner):
+    """The fused tier's."""
+
+    decoder: Decoder
+
+    def states(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
+        return hidden_states(self.decoder, tree, segments, self.checkpointing)
 
     def _score_picks(self, states: torch.Tensor, picks: list[Pick], temperature: float, entropy: bool) -> torch.Tensor:
         if entropy or any(pick.mask for pick in picks):

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import math
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ import torch
 
 from kit.core.errors import KitError, say
 from kit.engine.adapters import SCALE
+from kit.engine.families import PROJECTIONS
 from kit.engine.planning import Plan
-from kit.engine.shapes import CPU_VISION_MODEL, config_path
+from kit.engine.shapes import CPU_VISION_MODEL, Shape, config_path, read_shape
 
-PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 # Of a vision-language model, only the language model trains, and only it is quantised.
-LANGUAGE_PROJECTIONS = rf".*\.(text_model|language_model)\..*\.({'|'.join(PROJECTIONS)})"
-UNQUANTISED = ["lm_head", *(f"model.{name}" for name in ("visual", "vision_model", "vision_tower", "connector"))]
+TOWERS = ("visual", "vision_model", "vision_tower", "audio_tower", "connector", "multi_modal_projector")
+UNQUANTISED = ["lm_head", *(f"model.{name}" for name in TOWERS)]
 
 
 def revision_of(model: str) -> str | None:
@@ -41,12 +42,12 @@ def import_stack(plan: Plan) -> Any:
         raise KitError("Unsloth is not installed. Run `pip install unsloth`, or pass unsloth=False to do without.")
     with contextlib.redirect_stdout(sys.stderr):
         import unsloth
-    return unsloth.FastVisionModel if plan.image_side else unsloth.FastLanguageModel
+    return unsloth.FastVisionModel if read_shape(plan.model).tower else unsloth.FastLanguageModel
 
 
 def load_model(plan: Plan, revision: str | None, seed: int, **unsloth_options: Any) -> tuple[Any, Any]:
     """The model, whose only trainable weights are a float32 adapter, and its tokenizer or processor."""
-    unsloth = import_stack(plan)
+    unsloth, shape = import_stack(plan), read_shape(plan.model)
     say(f"Loading {plan.model}")
     # The tokenizer is the model's own: Unsloth edits the one that it returns.
     processor = _processor(plan, revision)
@@ -54,9 +55,9 @@ def load_model(plan: Plan, revision: str | None, seed: int, **unsloth_options: A
         raise KitError(f"{plan.model} has no chat template. Choose its instruction-tuned version.")
     with contextlib.redirect_stdout(sys.stderr):
         model = (
-            _with_unsloth(unsloth, plan, revision, seed, unsloth_options)
+            _with_unsloth(unsloth, plan, shape, revision, seed, unsloth_options)
             if unsloth
-            else _with_peft(plan, revision, seed)
+            else _with_peft(plan, shape, revision, seed)
         )
     # Unsloth may name a quantised copy of its own as the base.
     model.peft_config["default"].base_model_name_or_path = plan.model
@@ -64,7 +65,26 @@ def load_model(plan: Plan, revision: str | None, seed: int, **unsloth_options: A
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
+    _switch_off_dropout(model)
+    inner = model.get_base_model().base_model
+    if shape.tower and not plan.image_side:
+        for name in dict(inner.named_children()).keys() & TOWERS:
+            setattr(inner, name, None)
+    elif shape.family == "qwen2_5_vl" and plan.dtype == "float16":
+        # The tower's last block overflows float16 on some pictures, and the norm after it would make that NaN.
+        inner.visual.blocks[-1].register_forward_hook(lambda _, __, output: output.clamp(-64_000, 64_000))
     return model, processor
+
+
+def _switch_off_dropout(model: Any) -> None:
+    """So that the learner scores what was sampled. A rate may be a module, or a number in a layer or in its config."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for holder in (module, vars(module).get("config") or module):
+            for name, value in vars(holder).items():
+                if isinstance(value, float) and re.search("drop|jitter", name):
+                    vars(holder)[name] = 0.0
 
 
 def allow_pil_processors() -> None:
@@ -105,7 +125,7 @@ def _processor(plan: Plan, revision: str | None) -> Any:
     return processor
 
 
-def _four_bits(plan: Plan) -> Any:
+def _four_bits(plan: Plan, shape: Shape) -> Any:
     from transformers import BitsAndBytesConfig
 
     return BitsAndBytesConfig(
@@ -113,11 +133,13 @@ def _four_bits(plan: Plan) -> Any:
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=getattr(torch, plan.dtype),
-        llm_int8_skip_modules=UNQUANTISED if plan.image_side else None,
+        llm_int8_skip_modules=UNQUANTISED if shape.tower else None,
     )
 
 
-def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, options: dict[str, Any]) -> Any:
+def _with_unsloth(
+    loader: Any, plan: Plan, shape: Shape, revision: str | None, seed: int, options: dict[str, Any]
+) -> Any:
     from transformers import AutoConfig
 
     # Asked for more than the model's own length, Unsloth rescales its rotary embedding, and so trains another model.
@@ -136,7 +158,7 @@ def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, opti
         offload_embedding=False,
         device_map={"": torch.cuda.current_device()},
         **options,
-        **{"quantization_config": _four_bits(plan)} if plan.image_side and plan.load_in_4bit else {},
+        **{"quantization_config": _four_bits(plan, shape)} if shape.tower and plan.load_in_4bit else {},
     )
     # Phi-3 stores some projections side by side.
     fused = sorted({name.rpartition(".")[2] for name, _ in model.named_modules()} & {"qkv_proj", "gate_up_proj"})
@@ -146,25 +168,27 @@ def _with_unsloth(loader: Any, plan: Plan, revision: str | None, seed: int, opti
         lora_alpha=SCALE * plan.lora_rank,
         use_gradient_checkpointing=checkpointing,
         random_state=seed,
-        **{"finetune_vision_layers": False} if plan.image_side else {"target_modules": PROJECTIONS + fused},
+        **{"finetune_vision_layers": False}
+        if shape.tower
+        else {"target_modules": shape.lora_targets or PROJECTIONS + fused},
     )
 
 
-def _with_peft(plan: Plan, revision: str | None, seed: int) -> Any:
+def _with_peft(plan: Plan, shape: Shape, revision: str | None, seed: int) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
     dtype = getattr(torch, plan.dtype)
     options: dict[str, Any] = {"dtype": dtype, "revision": revision, "device_map": {"": plan.device}}
     if plan.load_in_4bit:
-        options["quantization_config"] = _four_bits(plan)
-    model = (AutoModelForImageTextToText if plan.image_side else AutoModelForCausalLM).from_pretrained(
+        options["quantization_config"] = _four_bits(plan, shape)
+    model = (AutoModelForImageTextToText if shape.tower else AutoModelForCausalLM).from_pretrained(
         plan.model, **options
     )
-    if plan.gradient_checkpointing and not plan.fast_path:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
     torch.manual_seed(seed)
-    targets = LANGUAGE_PROJECTIONS if plan.image_side else "all-linear"
+    targets = shape.lora_targets or "all-linear"
+    if shape.tower:
+        targets = rf".*\.(text_model|language_model)\..*\.({'|'.join(targets)})"
     lora = LoraConfig(
         r=plan.lora_rank, lora_alpha=SCALE * plan.lora_rank, target_modules=targets, task_type="CAUSAL_LM"
     )

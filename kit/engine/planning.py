@@ -10,6 +10,7 @@ from typing import Any
 from kit.core.errors import KitError
 from kit.core.hardware import GIB, Hardware, detect
 from kit.core.options import check_options
+from kit.engine.families import family_of
 from kit.engine.shapes import (
     CPU_MODEL,
     CPU_VISION_MODEL,
@@ -18,11 +19,11 @@ from kit.engine.shapes import (
     Shape,
     located,
     read_shape,
+    unquantised,
 )
 from kit.envs.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
-FAST_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 IMAGE_SIDES = {"small": 512, "standard": 1024}
 # Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
@@ -36,6 +37,7 @@ USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
 # Of the memory that is left for it, as the KV cache is one block.
 CACHE_SHARE = 0.85
 AS_ASKED = "as you asked"
+_FELL_BACK = "the fast one cannot be used with this model here"
 _SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
 
 
@@ -101,6 +103,8 @@ def plan(
             'On Kaggle choose Settings > Accelerator > "GPU T4 x2".'
         )
     model = located(model or (task and task.settings.get("model")) or _default_model(hardware, task))
+    if model != unquantised(model):
+        model, overrides = unquantised(model), {"load_in_4bit": hardware.is_gpu} | overrides
     shape = read_shape(model)
     if shape.quantised:
         raise KitError(
@@ -118,6 +122,15 @@ def plan(
             remedy += f" Or leave {', '.join(overrides)} to the plan."
         raise KitError(f"{model} needs at least {options[-1].estimated_gib:.1f} GiB, too much for {hardware}. {remedy}")
     return replace(chosen, reasons=_reasons(chosen, shape, hardware, overrides), overrides=tuple(overrides.items()))
+
+
+def without_fast_path(planned: Plan) -> Plan:
+    """The memory planned anew for the reference path, once the model is loaded."""
+    shape, asked = read_shape(planned.model), dict(planned.overrides)
+    fixed = {name: asked[name] for name in _SIZES if name in asked}
+    options = _sized(replace(planned, fast_path=False), shape, _Lengths(planned.max_tokens, 0), fixed)
+    chosen = next(filter(_fits, options), options[-1])
+    return replace(chosen, reasons=_reasons(chosen, shape, planned.hardware, asked))
 
 
 def task_for(task: Task, shape: Shape) -> Task:
@@ -189,7 +202,9 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
     preset = "small" if shape.parameters < SMALL_MODEL else "standard"
-    image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if shape.tower else 0
+    # For a task without pictures, a vision-language model is loaded as its language model.
+    sees = shape.tower and (task is None or task.images or "image_side" in overrides)
+    image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if sees else 0
     lengths = _Lengths.of(task, shape.image_tokens(image_side)) if task else _Lengths()
     roomy = hardware.vram_gib >= 38
     group = overrides.get("group_size", 8)
@@ -198,7 +213,6 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     # A step is whole batches and whole groups, so it grows until both divide it.
     unit = math.lcm(group, overrides.get("batch_size", 1)) // group
     prompts = math.ceil(overrides.get("prompts_per_step", 8 if roomy else 4) / unit) * unit
-    fast = overrides.get("fast_path", True) and shape.family in FAST_FAMILIES
     options = []
     precisions = (False, True) if hardware.is_gpu else (False,)
     for four_bit in [overrides["load_in_4bit"]] if "load_in_4bit" in overrides else precisions:
@@ -215,20 +229,46 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
             cache_tokens=0,
             keep_cache=False,
             gradient_checkpointing=False,
-            fast_path=fast,
-            unsloth=overrides.get("unsloth", hardware.is_gpu),
+            fast_path=overrides.get("fast_path", True),
+            unsloth=False,
             max_tokens=overrides.get("max_tokens", lengths.prompt + lengths.written),
             preset=preset,
             image_side=image_side,
         )
+        draft = replace(draft, unsloth=overrides.get("unsloth", _suits_unsloth(draft, shape)))
+        draft = replace(draft, fast_path=draft.fast_path and not _against_fast_path(draft, shape))
         options += _sized(draft, shape, lengths, {name: overrides[name] for name in _SIZES if name in overrides})
     return options
+
+
+def _suits_unsloth(draft: Plan, shape: Shape) -> bool:
+    if not draft.hardware.is_gpu:
+        return False
+    if shape.experts and draft.load_in_4bit:
+        # Transformers leaves experts unquantised.
+        return True
+    # Unsloth's layers ignore the generic tier's attention, and it replaces float32 with a mixture of its own.
+    generic = draft.fast_path and shape.tier == "generic" and not _against_fast_path(draft, shape)
+    return not generic and _dtype(shape, draft.hardware) != "float32"
+
+
+def _against_fast_path(draft: Plan, shape: Shape) -> str | None:
+    if shape.tier == "reference":
+        return f"the fast one does not cover {shape.family}"
+    if shape.tier == "generic" and draft.image_side:
+        return f"the fast one reads only text for {shape.family}"
+    if shape.tier == "generic" and draft.unsloth:
+        return "the fast one cannot run Unsloth's layers of this model"
+    if draft.max_tokens > (shape.rescales_at or math.inf):
+        return f"this model changes its rotary embedding past {shape.rescales_at} tokens"
+    return None
 
 
 def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) -> list[Plan]:
     """The draft with smaller and smaller batches, then with gradient checkpointing, then with the least KV cache."""
     group, step = draft.group_size, draft.group_size * draft.prompts_per_step
-    tokens = partial(lengths.tokens, group=group, sharing=draft.fast_path)
+    sharing = draft.fast_path and not family_of(shape.family).recurrent
+    tokens = partial(lengths.tokens, group=group, sharing=sharing)
     # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
     longest = max(FULL_PACK[draft.device], 2 * lengths.prompt)
     sizes = [size for size in range(step, 0, -1) if step % size == 0 and (size % group == 0 or group % size == 0)]
@@ -237,7 +277,7 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     if lengths.turns > 1:
         # Each turn reuses the prefixes of the one before.
         wanted = max(wanted, AMPLE_CACHE_BYTES // (4 * shape.cache_values()))
-    if draft.hardware.is_gpu and draft.fast_path:
+    if draft.hardware.is_gpu and sharing:
         # A wide wave is nearly free on a GPU, and an evaluation's episodes have a prompt each.
         wanted = max(wanted, tokens(min(lengths.held_out, WIDEST_WAVE), group=1))
     # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
@@ -265,8 +305,7 @@ def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
 def _dtype(shape: Shape, hardware: Hardware) -> str:
     if hardware.has_bfloat16:
         return "bfloat16"
-    # Gemma's activations overflow float16.
-    return "float16" if hardware.is_gpu and not shape.family.startswith("gemma") else "float32"
+    return "float16" if hardware.is_gpu and not family_of(shape.family).overflows_float16 else "float32"
 
 
 def _peak_bytes(option: Plan, shape: Shape) -> float:
@@ -274,7 +313,7 @@ def _peak_bytes(option: Plan, shape: Shape) -> float:
     width = 4 if option.dtype == "float32" else 2
     adapter = shape.adapter_parameters(option.lora_rank)
     # Float32 weights, Adam's two moments, and the sampler's padded copy.
-    resident = shape.weight_bytes(width, option.load_in_4bit) + adapter * (12 + 2 * width)
+    resident = _weight_bytes(option, shape, width) + adapter * (12 + 2 * width)
     if option.load_in_4bit:
         resident += 2 * shape.hidden * shape.intermediate * width
     cache = option.cache_tokens * shape.cache_values() * width
@@ -288,14 +327,23 @@ def _peak_bytes(option: Plan, shape: Shape) -> float:
     return resident + max(cache + sampling, update + (cache if option.keep_cache else 0))
 
 
+def _weight_bytes(option: Plan, shape: Shape, width: int) -> float:
+    if option.unsloth and not option.hardware.has_bfloat16 and family_of(shape.family).overflows_float16:
+        # Asked for float32, Unsloth keeps float16 weights and widens only what overflows.
+        width = 2
+    four_bit = option.load_in_4bit and (option.unsloth or not shape.experts)
+    return shape.weight_bytes(width, four_bit) - (0 if option.image_side else shape.tower * width)
+
+
 def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
-    full = shape.weight_bytes(2, False) / GIB
+    bits = 32 if chosen.dtype == "float32" else 16
+    full = _weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
     if not hardware.is_gpu:
         precision = "there is no GPU"
     elif chosen.load_in_4bit:
-        precision = f"16-bit weights take {full:.1f} of the {hardware.vram_gib:.1f} GiB, too much to train beside"
+        precision = f"{bits}-bit weights take {full:.1f} of the {hardware.vram_gib:.1f} GiB, too much to train beside"
     else:
-        precision = f"its {full:.1f} GiB of 16-bit weights fit in {hardware.vram_gib:.1f} GiB"
+        precision = f"its {full:.1f} GiB of {bits}-bit weights fit in {hardware.vram_gib:.1f} GiB"
     dtype = {
         "bfloat16": "this GPU has it natively",
         "float16": "GPUs before compute capability 8.0 have no native bfloat16",
@@ -324,6 +372,6 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
     if not chosen.keep_cache:
         reasons["keep_cache"] = ("the KV cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:
-        reasons["fast_path"] = ("the slower reference path", f"the fast one covers {', '.join(FAST_FAMILIES)}")
+        reasons["fast_path"] = ("the slower reference path", _against_fast_path(chosen, shape) or _FELL_BACK)
     asked = {name for name, value in overrides.items() if getattr(chosen, name) == value}
     return tuple(f"{what}: {AS_ASKED if name in asked else why}" for name, (what, why) in reasons.items())

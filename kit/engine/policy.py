@@ -12,13 +12,16 @@ import torch
 from kit.core.errors import KitError, say
 from kit.core.hardware import release_memory
 from kit.engine.adapters import adapter_weights
-from kit.engine.agreement import disagreement
+from kit.engine.agreement import disagreement, with_random_b
+from kit.engine.families import family_of
 from kit.engine.fast.decoder import Decoder, Unsupported
+from kit.engine.fast.generic import GenericDecoder
+from kit.engine.fast.recurrent import RecurrentSampler
 from kit.engine.fast.sampler import FastSampler
 from kit.engine.fast.work import Work
-from kit.engine.learners import FastLearner, ReferenceLearner
+from kit.engine.learners import FastLearner, GenericLearner, ReferenceLearner
 from kit.engine.models import load_model
-from kit.engine.planning import Plan
+from kit.engine.planning import Plan, without_fast_path
 from kit.engine.sampling.chat import Chat
 from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.grammars import Grammars
@@ -49,10 +52,12 @@ class Policy:
         self.grammars = Grammars(self.chat, self.model.get_output_embeddings().weight.shape[0])
         self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.longest_context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", 2**20)
-        self.sampler: Any = ReferenceSampler(self.model, plan.cache_tokens, self.vision)
-        self.learner: Any = ReferenceLearner(self.model, plan.pack_tokens, self.vision)
-        self.work = Work(read_shape(plan.model), plan.load_in_4bit, plan.lora_rank)
-        self.path = self._take_fast_path() if plan.fast_path else "reference"
+        self.shape = read_shape(plan.model)
+        self.work = Work(self.shape, plan.load_in_4bit, plan.lora_rank)
+        self._take_reference_path()
+        if plan.fast_path and not self._take_fast_path():
+            self.plan = without_fast_path(plan)
+            self._take_reference_path()
 
     def decoding(self, max_new_tokens: int, grammar: Any = None, **sampling: Any) -> Decoding:
         """`grammar` is as a task holds it."""
@@ -130,23 +135,38 @@ class Policy:
         smaller = "a smaller model" if self.plan.load_in_4bit else "load_in_4bit=True"
         return f"Shorten the prompts or max_new_tokens, or use {smaller}."
 
-    def _take_fast_path(self) -> str:
+    def _take_reference_path(self) -> None:
+        plan, self.path = self.plan, "reference"
+        self.sampler: Any = ReferenceSampler(self.model, plan.cache_tokens, self.vision)
+        self.learner: Any = ReferenceLearner(self.model, plan.pack_tokens, self.vision, plan.gradient_checkpointing)
+
+    def _take_fast_path(self) -> bool:
+        """Whether there is one that agrees with the reference here."""
+        plan, fused = self.plan, self.shape.tier == "fused"
+        dtype, recurrent = getattr(torch, plan.dtype), family_of(self.shape.family).recurrent
         try:
-            decoder = Decoder(self.model, getattr(torch, self.plan.dtype), self.work)
+            decoder: Any = (
+                Decoder(self.model, dtype, self.work)
+                if fused
+                else GenericDecoder(self.model, dtype, self.work, recurrent)
+            )
         except Unsupported as reason:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
-            return "reference"
-        learner = FastLearner(decoder, self.plan.pack_tokens, self.plan.gradient_checkpointing)
+            return False
+        sampler = RecurrentSampler if recurrent else FastSampler
+        learner = (FastLearner if fused else GenericLearner)(decoder, plan.pack_tokens, plan.gradient_checkpointing)
         if self.vision:
             self.vision.encodes = True
-        for decoder.tuned in (True, False) if self.plan.device == "cuda" else (False,):
-            name = "fast, with CUDA graphs" if decoder.tuned else "fast"
+        for decoder.tuned in (True, False) if plan.device == "cuda" else (False,):
+            name = "fast, generic" if not fused else "fast, with CUDA graphs" if decoder.tuned else "fast"
             try:
-                fault = disagreement(self.chat, FastSampler(decoder, 1), learner, self.learner)
+                with self.use_weights(with_random_b(self.weights())):
+                    fault = disagreement(self.chat, sampler(decoder, 1), learner, self.learner)
             except Exception as error:  # Whatever a kernel or a compiler raises on a GPU that we have not met.
                 fault = f"fails here ({type(error).__name__}: {str(error)[:200]})"
             if not fault:
-                self.sampler, self.learner = FastSampler(decoder, self.plan.cache_tokens), learner
-                return name
+                self.sampler, self.learner, self.path = sampler(decoder, plan.cache_tokens), learner, name
+                self.longest_context = min(self.longest_context, self.shape.rescales_at or self.longest_context)
+                return True
             say(f"The path '{name}' {fault}. Using a slower one.")
-        return "reference"
+        return False

@@ -1,15 +1,29 @@
-"""A model's dimensions, from its config.json alone, and what they cost in memory."""
+"""A model's dimensions, without its weights, and what they cost in memory."""
 
+import copy
 import json
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kit.core.errors import KitError
+from kit.engine.families import ATTENTION, PROJECTIONS, Tier, family_of
 
 # Four bits a weight, and the twice-quantised scales.
 BYTES_AT_4_BITS = 0.516
+
+
+class Count(NamedTuple):
+    """Of a model that was built to be counted, as no formula holds for every family."""
+
+    layers: int
+    embeddings: int
+    # The adapter's parameters at rank 1.
+    adapter: int
 
 
 @dataclass(frozen=True)
@@ -23,12 +37,27 @@ class Shape:
     head_dim: int
     vocabulary: int
     tied: bool
-    experts: int = 1
+    # Whether its MLPs are mixtures of experts. `intermediate` is then the width that one token passes through.
+    experts: bool = False
     quantised: bool = False
     # The parameters of its vision tower, if it has one.
     tower: int = 0
     # The side of a picture's square in pixels, and the tokens that one square becomes.
     tile: tuple[int, int] = (28, 1)
+    sliding_window: bool = False
+    # Past this length its rotary embedding changes for the whole sequence, so no prefix could be kept.
+    rescales_at: int | None = None
+    count: Count | None = None
+
+    @property
+    def tier(self) -> Tier:
+        tier = family_of(self.family).tier
+        return "generic" if tier == "fused" and self.sliding_window else tier
+
+    @property
+    def lora_targets(self) -> list[str] | None:
+        """None stands for every linear layer. Experts stay frozen, as an adapter of theirs would not merge."""
+        return ATTENTION if self.experts else PROJECTIONS if self.tower else None
 
     @property
     def qkv_width(self) -> int:
@@ -37,11 +66,11 @@ class Shape:
     @property
     def layer_parameters(self) -> int:
         attention = self.qkv_width + self.heads * self.head_dim
-        return self.layers * self.hidden * (attention + 3 * self.intermediate * self.experts)
+        return self.count.layers if self.count else self.layers * self.hidden * (attention + 3 * self.intermediate)
 
     @property
     def embedding_parameters(self) -> int:
-        return self.vocabulary * self.hidden * (1 if self.tied else 2)
+        return self.count.embeddings if self.count else self.vocabulary * self.hidden * (1 if self.tied else 2)
 
     @property
     def parameters(self) -> int:
@@ -61,7 +90,7 @@ class Shape:
 
     def adapter_parameters(self, rank: int) -> int:
         sides = 7 * self.hidden + self.qkv_width + self.heads * self.head_dim + 3 * self.intermediate
-        return self.layers * rank * sides
+        return rank * (self.count.adapter if self.count else self.layers * sides)
 
     def cache_values(self) -> int:
         """Keys and values, for one token."""
@@ -70,7 +99,7 @@ class Shape:
     def layer_activations(self, fast_path: bool, unsloth: bool) -> int:
         """What one layer keeps of one token for the backward pass. Unsloth recomputes half of the MLP's."""
         heads = self.heads * self.head_dim
-        if fast_path:
+        if fast_path and self.tier == "fused":
             return 2 * self.hidden + self.qkv_width + heads + 2 * self.intermediate
         head_norms = (self.heads + self.kv_heads) * self.head_dim if self.family == "qwen3" else 0
         return 4 * self.hidden + self.qkv_width + 2 * heads + head_norms + (2 if unsloth else 4) * self.intermediate
@@ -105,15 +134,22 @@ def located(model: str | Path) -> str:
     return str(folder.resolve() if folder.is_dir() else model)
 
 
+def unquantised(model: str) -> str:
+    """The 16-bit original of one of Unsloth's 4-bit repositories, which is what an adapter can be merged into."""
+    return model if Path(model).expanduser().is_dir() else re.sub(r"(-unsloth)?-bnb-4bit$", "", model)
+
+
 def read_shape(model: str) -> Shape:
+    model = unquantised(model)
     if model in KNOWN_MODELS:
         return KNOWN_MODELS[model]
     path = config_path(model)
     try:
-        return _shape(json.loads(path.read_text(encoding="utf-8")))
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        return _described(path.read_text(encoding="utf-8"))
+    except Exception as error:  # A config's validation raises classes of its own.
         raise KitError(
-            f"{path} does not describe a decoder language model ({error!r}). Choose a chat model, such as {CPU_MODEL}."
+            f"{path} does not describe a decoder language model that transformers knows ({error!r:.200}). "
+            f"Choose a chat model, such as {CPU_MODEL}."
         ) from None
 
 
@@ -140,26 +176,55 @@ def config_path(model: str) -> Path:
         ) from None
 
 
-def _shape(outer: dict[str, Any]) -> Shape:
-    config = outer | outer.get("text_config", {})
+@cache
+def _described(config_json: str) -> Shape:
+    outer = json.loads(config_json)
+    if family_of(outer["model_type"]).tier != "fused":
+        return _counted(outer)
+    # Without importing transformers, which Unsloth must precede.
+    return _shape(outer, (outer | outer.get("text_config", {})).get)
 
-    def first(*names: str) -> Any:
-        return next((config[name] for name in names if config.get(name)), None)
 
-    hidden = first("n_embd", "d_model") or config["hidden_size"]
-    heads = first("n_head", "n_heads") or config["num_attention_heads"]
+def _counted(outer: dict[str, Any]) -> Shape:
+    """From the model built on the meta device, which takes no memory."""
+    import torch
+    from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
+
+    config = CONFIG_MAPPING[outer["model_type"]].from_dict(copy.deepcopy(outer))
+    text = config.get_text_config()
+    shape = _shape(outer, lambda name: vars(text).get(text.attribute_map.get(name, name)))
+    with torch.device("meta"):
+        model = (AutoModelForImageTextToText if shape.tower else AutoModelForCausalLM).from_config(config)
+    language, head = model.get_decoder(), model.get_output_embeddings()
+    tables = {own.weight for own in language.modules() if isinstance(own, torch.nn.Embedding)} | {head.weight}
+    layers, embeddings = (sum(own.numel() for own in group) for group in ({*language.parameters()} - tables, tables))
+    targets = tuple(f"{name}.weight" for name in shape.lora_targets or [""])
+    matrices = [own for name, own in language.named_parameters() if own.dim() == 2 and name.endswith(targets)]
+    count = Count(layers, embeddings, sum(sum(own.shape) for own in {*matrices} - tables))
+    return replace(shape, count=count, tower=shape.tower and model.num_parameters() - layers - embeddings)
+
+
+def _shape(outer: dict[str, Any], get: Callable[[str], Any]) -> Shape:
+    """`get` reads the language model's config."""
+    hidden, heads, active = int(get("hidden_size")), get("num_attention_heads"), get("num_experts_per_tok")
+    experts = bool(get("num_experts") or get("num_local_experts") or get("n_routed_experts"))
+    intermediate = (experts and get("moe_intermediate_size")) or get("intermediate_size") or 8 * hidden // 3
+    window = get("use_sliding_window") is not False and get("sliding_window")
+    rope = get("rope_parameters") or {}
     return Shape(
         family=outer["model_type"],
         hidden=hidden,
-        intermediate=first("moe_intermediate_size", "intermediate_size", "ffn_dim") or 8 * hidden // 3,
-        layers=first("n_layer", "n_layers") or config["num_hidden_layers"],
-        heads=heads,
-        kv_heads=first("num_key_value_heads") or heads,
-        head_dim=first("head_dim") or hidden // heads,
-        vocabulary=config["vocab_size"],
-        tied=config.get("tie_word_embeddings", outer["model_type"].startswith(("gemma", "gpt2"))),
-        experts=first("num_experts", "num_local_experts", "n_routed_experts") or 1,
+        intermediate=intermediate * (active if experts and active else 1),
+        layers=int(get("num_hidden_layers")),
+        heads=int(heads),
+        kv_heads=get("num_key_value_heads") or heads,
+        head_dim=get("head_dim") or hidden // heads,
+        vocabulary=int(get("vocab_size")),
+        tied=bool(get("tie_word_embeddings")),
+        experts=experts,
         quantised="quantization_config" in outer,
+        sliding_window=bool(window) and window < (get("max_position_embeddings") or math.inf),
+        rescales_at=rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None,
         **_tower(outer, hidden) if outer.get("vision_config") else {},
     )
 

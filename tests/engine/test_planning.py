@@ -4,6 +4,7 @@ import pytest
 
 import kit
 from kit.core.hardware import platform
+from kit.engine.shapes import CPU_MODEL, KNOWN_MODELS, read_shape
 
 T4 = kit.Hardware(name="Tesla T4", vram_gib=14.7, capability=(7, 5))
 A100 = kit.Hardware(name="A100", vram_gib=39.5, capability=(8, 0))
@@ -120,3 +121,29 @@ def test_a_system_prompt_is_counted_once_in_the_cache_and_in_a_pack():
     plan = kit.plan(None, T4, questions("label " * 400, max_new_tokens=8), prompts_per_step=16)
     assert plan.cache_tokens < 256 * 200
     assert plan.batch_size >= 32
+
+
+def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
+    text = {"hidden_size": 1536, "intermediate_size": 6144, "num_hidden_layers": 35, "num_attention_heads": 8}
+    text |= {"num_key_value_heads": 1, "num_kv_shared_layers": 20, "use_double_wide_mlp": True}
+    config = {"model_type": "gemma4", "text_config": text, "vision_config": {"patch_size": 16}, "audio_config": {}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert read_shape(str(tmp_path)).parameters == pytest.approx(5.1e9, rel=0.02)
+    plan = kit.plan(tmp_path, T4, questions(max_new_tokens=16))
+    assert (plan.load_in_4bit, plan.dtype, plan.unsloth, plan.fast_path) == (True, "float32", False, True)
+    assert plan.estimated_gib > 11
+    # Unsloth would hold the weights in float16.
+    assert kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True).estimated_gib < 11
+
+
+def test_the_slow_path_is_as_you_asked_only_if_you_asked_for_it(model):
+    assert "reference path: the fast one does not cover gemma2" in str(kit.plan(model("gemma"), A100, fast_path=True))
+    assert "reference path: as you asked" in str(kit.plan(model("3B"), A100, fast_path=False))
+
+
+@pytest.mark.parametrize("suffix", ["-bnb-4bit", "-unsloth-bnb-4bit"])
+def test_a_prequantised_name_means_its_original_in_4_bit(monkeypatch, suffix):
+    monkeypatch.setitem(KNOWN_MODELS, "unsloth/Tiny", KNOWN_MODELS[CPU_MODEL])
+    on_gpu, on_cpu = (kit.plan(f"unsloth/Tiny{suffix}", hardware) for hardware in (T4, kit.Hardware("CPU")))
+    assert (on_gpu.model, on_gpu.load_in_4bit) == ("unsloth/Tiny", True)
+    assert (on_cpu.model, on_cpu.load_in_4bit) == ("unsloth/Tiny", False)

@@ -4,6 +4,7 @@ Queries are [new nodes, heads, width]. A store of keys and values is [2, all nod
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,11 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kit.engine.fast.tree import Segment
+from kit.engine.fast.tree import Segment, chunks
 from kit.engine.sampling.distribution import to_device
 
 # A masked block's cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
 MASKED_KEYS = {"cpu": 256, "cuda": 2048}
+# A mask is queries by keys. So that memory grows only as the prompt does, a large one is made anew for each layer.
+MASKED_QUERIES, KEPT_MASK = 1024, 2**21
 # A block of so few queries, as when a CPU decodes, is bound by reading its keys.
 FEW_QUERIES = 16
 # Such blocks go side by side, few enough that their gathered keys are still in the cores' caches when they are used.
@@ -33,11 +36,22 @@ _CPU_ATTENTION_BACK = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 class TreeAttention:
     def __init__(
-        self, segments: list[Segment], dtype: torch.dtype, device: torch.device, ragged: bool, learning: bool
+        self,
+        segments: list[Segment],
+        dtype: torch.dtype,
+        device: torch.device,
+        ragged: bool,
+        learning: bool,
+        window: int | None = None,
     ) -> None:
         segments = [segment for segment in segments if segment.new]
-        groups = _by_length(segments) if ragged else _by_shared_keys(segments, MASKED_KEYS[device.type])
-        kind: Callable[..., Any] = _Ragged if ragged else _MaskedOnCpu if device.type == "cpu" else _Masked
+        kind: Callable[..., Any]
+        if ragged and not window:
+            groups, kind = _by_length(segments), _Ragged
+        else:
+            most = MASKED_KEYS[device.type]
+            groups = [group for chunk in chunks(segments, MASKED_QUERIES) for group in _by_shared_keys(chunk, most)]
+            kind = partial(_MaskedOnCpu if device.type == "cpu" else _Masked, window=window)
         self._sizes = [sum(segment.new for segment in group) for group in groups]
         self._blocks = [kind(group, dtype, device) for group in groups]
         if device.type == "cpu" and not learning and max(self._sizes) <= FEW_QUERIES:
@@ -68,7 +82,7 @@ class TreeAttention:
 class _Masked:
     """Each key once, under a dense mask. It runs anywhere."""
 
-    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device, window: int | None) -> None:
         nodes = np.unique(np.concatenate([segment.path for segment in segments]))
         # A ragged width would make the attention kernel copy the mask in every layer.
         width = len(nodes) + -len(nodes) % 16
@@ -77,9 +91,22 @@ class _Masked:
             row[np.searchsorted(nodes, segment.path)] = np.arange(len(segment.path))
         owners = np.repeat(np.arange(len(segments)), [segment.new for segment in segments])
         positions = np.concatenate([np.arange(len(path) - new, len(path)) for path, new in segments])
-        hidden = to_device(depths, device)[to_device(owners, device)] > to_device(positions, device)[:, None]
-        self.bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
+        self._places = [to_device(own, device) for own in (depths, owners, positions.astype(np.int32)[:, None])]
+        self._dtype, self._window = dtype, window
+        self._bias = self._new_bias() if len(owners) * width <= KEPT_MASK else None
         self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
+
+    @property
+    def bias(self) -> Tensor:
+        return self._new_bias() if self._bias is None else self._bias
+
+    def _new_bias(self) -> Tensor:
+        depths, owners, positions = self._places
+        depths = depths[owners]
+        hidden = depths > positions
+        if self._window:
+            hidden |= depths <= positions - self._window
+        return torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -torch.inf)
 
     def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, None]:
         return self._attended(queries, _gathered(store, self.nodes)), None

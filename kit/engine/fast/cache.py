@@ -1,10 +1,11 @@
 """The KV cache: one slot for each node of the prefix tree."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.tree import Segment, Tree, chunks
 from kit.engine.sampling.distribution import to_device
 from kit.engine.vision import Patch
@@ -18,25 +19,27 @@ ROW_COUNTS = (32, 64, 128, 192, 256, 384, 512)
 
 
 class Cache:
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder | GenericDecoder) -> None:
         self.decoder = decoder
         self.release()
 
     def release(self) -> None:
         self.graphs: DecodeGraphs | None = None
-        self.slots = self._allocate(0)
+        self.stores = self.decoder.allocate(0)
 
     def reserve(self, nodes: int, lanes: int, longest: int) -> None:
         """Make room for a wave of up to `lanes` sequences, keeping what is stored."""
         # The last slot takes what a graph's padding rows write.
-        if nodes >= self.slots.shape[2]:
+        if nodes >= self.stores[0].shape[1]:
             self.graphs = None
-            old, self.slots = self.slots, self._allocate(nodes + 1)
-            self.slots[:, :, : old.shape[2]] = old
-        if self.decoder.tuned and (self.graphs is None or longest > self.graphs.longest):
+            earlier, self.stores = self.stores, self.decoder.allocate(nodes + 1)
+            for old, new in zip(earlier, self.stores, strict=True):
+                new[:, : old.shape[1]] = old
+        outgrown = self.graphs is None or longest > self.graphs.longest
+        if isinstance(self.decoder, Decoder) and self.decoder.tuned and outgrown:
             from kit.engine.fast.graphs import DecodeGraphs
 
-            self.graphs = DecodeGraphs(self.decoder, self.slots, ROW_COUNTS[-1], lanes, 2 * longest)
+            self.graphs = DecodeGraphs(self.decoder, self.stores, ROW_COUNTS[-1], lanes, 2 * longest)
         if self.graphs:
             self.graphs.start_wave()
 
@@ -62,25 +65,8 @@ class Cache:
             hidden = self.graphs.run(tree, work, nodes, padded)
         else:
             limit = PREFILL_TOKENS[self.decoder.device.type]
-            hidden = torch.cat([self._prefill(tree, chunk) for chunk in chunks(segments, limit)])
+            hidden = torch.cat([self.decoder.prefill(tree, chunk, self.stores) for chunk in chunks(segments, limit)])
         if nodes == wanted:
             return hidden
         rows = {node: row for row, node in enumerate(nodes)}
         return hidden[to_device([rows[node] for node in wanted], hidden.device)]
-
-    def _allocate(self, nodes: int) -> torch.Tensor:
-        decoder = self.decoder
-        shape = (len(decoder.norms), 2, nodes, decoder.key_heads, decoder.head_dim)
-        return torch.empty(shape, dtype=decoder.dtype, device=decoder.device)
-
-    def _prefill(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
-        decoder = self.decoder
-        nodes = [node for segment in segments for node in segment.fresh]
-        x, rotation = decoder.inputs(tree, nodes)
-        slots, attention = to_device(nodes, decoder.device), decoder.attention(segments)
-
-        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Any]:
-            store = self.slots[index]
-            return attention(decoder.rotate(index, qkv, rotation, store, slots), store)
-
-        return decoder.forward(x, attend)

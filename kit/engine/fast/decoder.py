@@ -1,4 +1,4 @@
-"""The forward pass of Llama and its near relatives over a flat list of tokens, with attention left to the caller.
+"""The fused tier: the forward pass of Llama and its near relatives, over a flat list of tokens.
 
 It walks the loaded model's layers itself, because Unsloth's forward ignores a custom mask without a word.
 """
@@ -84,11 +84,23 @@ class Decoder:
         self.norms = [norms(layer, "input_layernorm", "post_attention_layernorm") for layer in layers]
         self.head_norms = [norms(layer.self_attn, "q_norm", "k_norm") or None for layer in layers]
         (self.last_norm,) = norms(self.body, "norm")
+        self._embedding_scale = 1.0
+        if config.model_type == "granite":
+            self._fold_multipliers(config)
         self.products = [Fused([[*map(layer.get_submodule, names)] for layer in layers], dtype) for names in _PRODUCTS]
         self.qkv, self.out, self.gate_up, self.down = self.products
         self.weights = [weight for fused in self.products for own in fused.weights for weight in own]
         # With Triton's kernels, ragged attention and CUDA graphs, or in plain torch.
         self.tuned = False
+
+    def _fold_multipliers(self, config: Any) -> None:
+        """Granite's four multipliers go into what is multiplied anyway, so the kernels need know none of them."""
+        # The residual stream is kept divided by its multiplier, which a norm sees only in its epsilon.
+        self._embedding_scale = config.embedding_multiplier / config.residual_multiplier
+        self.eps /= config.residual_multiplier**2
+        # The rotation scales both the query and the key.
+        self._rotary_scale *= (config.attention_multiplier * self.head_dim**0.5) ** 0.5
+        self.last_norm = self.last_norm / config.logits_scaling
 
     @property
     def ops(self) -> Any:
@@ -105,7 +117,8 @@ class Decoder:
             fused.refresh()
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
+        x = F.embedding(tokens, self.body.embed_tokens.weight).to(self.dtype)
+        return x if self._embedding_scale == 1 else x * self._embedding_scale
 
     def inputs(self, tree: Tree, nodes: Sequence[int]) -> tuple[Tensor, list[Rotation]]:
         """The nodes' embeddings, a picture's patches among them, and their rotation."""
@@ -120,6 +133,22 @@ class Decoder:
             features = torch.stack([patch.picture.features[patch.row] for patch in patches.values()])  # type: ignore[index]
             x.index_copy_(0, to_device(list(patches), self.device), features.to(self.device, self.dtype))
         return x, self.rotation(to_device(positions, self.device))
+
+    def allocate(self, nodes: int) -> list[Tensor]:
+        """A KV cache: for each layer, [2, nodes, key heads, width]."""
+        shape = (len(self.norms), 2, nodes, self.key_heads, self.head_dim)
+        return list(torch.empty(shape, dtype=self.dtype, device=self.device))
+
+    def prefill(self, tree: Tree, segments: list[Segment], stores: list[Tensor]) -> Tensor:
+        """The hidden states of the segments' new nodes, whose keys and values go into the stores."""
+        nodes = [node for segment in segments for node in segment.fresh]
+        x, rotation = self.inputs(tree, nodes)
+        slots, attention = to_device(nodes, self.device), self.attention(segments)
+
+        def attend(index: int, qkv: Tensor) -> tuple[Tensor, Any]:
+            return attention(self.rotate(index, qkv, rotation, stores[index], slots), stores[index])
+
+        return self.forward(x, attend)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         """The final hidden state of each embedding. `update.hidden_states` gives it with gradients."""

@@ -15,8 +15,8 @@ _RECORDED: WeakKeyDictionary[Decoder, dict[int, torch.cuda.CUDAGraph]] = WeakKey
 
 
 class DecodeGraphs:
-    def __init__(self, decoder: Decoder, slots: torch.Tensor, rows: int, lanes: int, longest: int) -> None:
-        self.decoder, self.slots, self.longest = decoder, slots, longest
+    def __init__(self, decoder: Decoder, stores: list[torch.Tensor], rows: int, lanes: int, longest: int) -> None:
+        self.decoder, self.stores, self.longest = decoder, stores, longest
         # A row's token, position, rotary shift, slot and lane; and for each lane, the slots of its sequence.
         self._host_rows = torch.zeros(5, rows, dtype=torch.int32).pin_memory()
         self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
@@ -39,7 +39,7 @@ class DecodeGraphs:
             nodes,
             lanes,
         )
-        rows[:, len(nodes) :] = [[0], [0], [0], [self.slots.shape[2] - 1], [lanes[0]]]
+        rows[:, len(nodes) :] = [[0], [0], [0], [self.stores[0].shape[1] - 1], [lanes[0]]]
         self._rows.copy_(self._host_rows, non_blocking=True)
         self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
         if count not in self._graphs:
@@ -72,7 +72,7 @@ class DecodeGraphs:
         rotation = decoder.rotation((positions + shifts)[:, None].expand(-1, 3))
 
         def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, None]:
-            store = self.slots[index]
+            store = self.stores[index]
             queries = decoder.rotate(index, qkv, rotation, store, slots)
             return attend_to_cache(queries, store, positions, lanes, self._paths), None
 

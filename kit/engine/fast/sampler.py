@@ -6,6 +6,7 @@ import torch
 
 from kit.engine.fast.cache import Cache
 from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.tree import Segment, Tree
 from kit.engine.planning import WIDEST_WAVE
 from kit.engine.sampling.completions import Completion
@@ -24,7 +25,7 @@ class Lane(NamedTuple):
 
 
 class FastSampler:
-    def __init__(self, decoder: Decoder, cache_tokens: int) -> None:
+    def __init__(self, decoder: Decoder | GenericDecoder, cache_tokens: int) -> None:
         self.decoder, self.cache_tokens = decoder, cache_tokens
         self.cache = Cache(decoder)
         self.tree = Tree()

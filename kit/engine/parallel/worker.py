@@ -55,10 +55,6 @@ class Worker:
         vars(self).pop("policy", None)
         gc.collect()
         self.policy = recipe.load()
-        # As the trainer does in the main process.
-        for module in self.policy.model.modules():
-            if isinstance(module, torch.nn.Dropout):
-                module.p = 0.0
         return gpu_of(self.policy)
 
     def forget(self, free_memory: bool) -> None:
@@ -79,8 +75,6 @@ class Worker:
         if not episodes:
             return None
         learner.pack_tokens, learner.checkpointing = sizes
-        # Transformers checkpoints a model's layers only in this mode.
-        self.policy.model.train(learning)
         with torch.set_grad_enabled(learning):
             self._scores = torch.stack(learner.score(episodes, wanted, *options), -1)
         return self._scores.detach().cpu()

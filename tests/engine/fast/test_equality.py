@@ -1,5 +1,7 @@
 """The fast path against the reference, which is the model's own forward pass and `generate`."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ import kit
 from kit.engine import learners
 from kit.engine.fast import attention, cache, head, sampler
 from kit.engine.fast.decoder import Decoder
+from kit.engine.fast.layers import Fused
+from kit.engine.fast.tree import Segment
 from kit.engine.learners import ReferenceLearner
 from kit.engine.policy import Policy
 from kit.engine.sampling.distribution import extend
@@ -62,6 +66,8 @@ def test_small_packs_blocks_chunks_and_caches_change_nothing(tiny, monkeypatch, 
     roomy = tokens(play(tiny_policy(tiny)))
     monkeypatch.setitem(attention.MASKED_KEYS, "cpu", 8)
     monkeypatch.setattr(attention, "KEYS_A_CORE", 1)
+    monkeypatch.setattr(attention, "MASKED_QUERIES", 20)
+    monkeypatch.setattr(attention, "KEPT_MASK", 400)
     monkeypatch.setattr(head, "ROWS", 5)
     monkeypatch.setitem(cache.PREFILL_TOKENS, "cpu", 7)
     monkeypatch.setitem(learners.LOGIT_ROWS, "cpu", 5)
@@ -163,8 +169,34 @@ def test_a_fast_path_that_disagrees_or_fails_gives_way_to_the_reference(tiny, mo
     assert "ZeroDivisionError" in capsys.readouterr().err
 
 
-def test_a_sliding_window_takes_the_reference_path(tmp_path):
-    assert tiny_policy(tiny_model(tmp_path, "mistral", sliding_window=8)).path == "reference"
+@pytest.mark.parametrize("factor", [-100, 0, 2])
+def test_the_start_up_check_sees_the_adapter_and_leaves_it_as_it_was(tiny, monkeypatch, factor):
+    plan, build = kit.plan(tiny, kit.Hardware("CPU")), Fused.__init__
+    untouched = Policy(replace(plan, fast_path=False)).weights()
+    torch.testing.assert_close(Policy(plan).weights(), untouched, rtol=0, atol=0)
+    monkeypatch.setattr(Fused, "__init__", lambda own, *rest: build(own, *rest) or setattr(own, "scale", 2 * factor))
+    assert Policy(plan).path == "reference"
+
+
+@pytest.mark.parametrize("ram_gib", [None, 0.001])
+def test_falling_back_plans_the_memory_anew(tiny, monkeypatch, ram_gib):
+    monkeypatch.setattr(Decoder, "rotation", lambda self, positions: 1 / 0)
+    fast = kit.plan(tiny, kit.Hardware("CPU"), fast_path=True)
+    policy = Policy(replace(fast, hardware=kit.Hardware("CPU", ram_gib=ram_gib)))
+    assert not policy.plan.fast_path
+    assert "reference path: the fast one cannot" in str(policy.plan)
+    assert policy.learner.pack_tokens == policy.plan.pack_tokens != fast.pack_tokens
+    scores_and_gradient(policy, policy.learner, play(policy, rows=[0]))
+    assert policy.model.is_gradient_checkpointing == bool(ram_gib)
+
+
+def test_a_long_prompts_masks_take_memory_in_proportion_to_it():
+    def peak_and_kept(tokens):
+        tree = attention.TreeAttention([Segment([*range(tokens)], tokens)], torch.float32, torch.device("cpu"), 0, 1)
+        kept = sum(block._bias.numel() for block in tree._blocks if block._bias is not None)
+        return max(block.bias.numel() for block in tree._blocks) + kept
+
+    assert peak_and_kept(12_000) < 4 * peak_and_kept(3_000)
 
 
 @pytest.mark.gpu
@@ -178,6 +210,5 @@ def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family,
     sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
     policy = tiny_policy(tiny_model(tmp_path, family, **sizes), kit.detect(), dtype=dtype, load_in_4bit=four_bit)
     assert policy.path == "fast, with CUDA graphs"
-    policy.model.train()
     for grammar in GRAMMARS:
         assert_learners_agree(policy, play(policy, grammar), 0.05 if dtype == "bfloat16" else 0.01)
