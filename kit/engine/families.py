@@ -15,17 +15,22 @@ class Family(NamedTuple):
     overflows_float16: bool = False
     # The name of the module that some layers have in place of attention.
     recurrent: str = ""
+    # What its own layers keep for the backward pass, as a multiple of Llama's. Counted on small models.
+    activations: float = 1.0
 
 
-_FUSED, _GENERIC, _GENERIC_32 = Family("fused"), Family("generic"), Family("generic", overflows_float16=True)
-FAMILIES = {
-    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"), _FUSED),
-    **dict.fromkeys(("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl"), _FUSED),
-    **dict.fromkeys(("phi", "phi3", "ministral", "ministral3", "mistral3", "qwen3_vl", "mixtral", "olmoe"), _GENERIC),
-    **dict.fromkeys(("gemma3", "gemma3_text", "gemma4", "gemma4_text", "qwen3_moe"), _GENERIC_32),
-    **dict.fromkeys(("qwen3_5", "qwen3_5_text"), Family("generic", overflows_float16=True, recurrent="linear_attn")),
-    "lfm2": Family("generic", recurrent="conv"),
+_KINDS = {
+    ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"): Family("fused"),
+    ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl"): Family("fused"),
+    ("phi", "phi3", "ministral", "ministral3", "mistral3", "qwen3_vl"): Family("generic", activations=1.1),
+    ("mixtral", "olmoe"): Family("generic", activations=1.4),
+    ("qwen3_moe",): Family("generic", overflows_float16=True, activations=1.4),
+    ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, activations=1.5),
+    ("gemma4", "gemma4_text"): Family("generic", overflows_float16=True, activations=1.7),
+    ("qwen3_5", "qwen3_5_text"): Family("generic", overflows_float16=True, recurrent="linear_attn", activations=3.5),
+    ("lfm2",): Family("generic", recurrent="conv", activations=1.1),
 }
+FAMILIES = {name: family for names, family in _KINDS.items() for name in names}
 
 
 def family_of(model_type: str) -> Family:

@@ -102,7 +102,8 @@ class Shape:
         if fast_path and self.tier == "fused":
             return 2 * self.hidden + self.qkv_width + heads + 2 * self.intermediate
         head_norms = (self.heads + self.kv_heads) * self.head_dim if self.family == "qwen3" else 0
-        return 4 * self.hidden + self.qkv_width + 2 * heads + head_norms + (2 if unsloth else 4) * self.intermediate
+        llamas = 4 * self.hidden + self.qkv_width + 2 * heads + head_norms + (2 if unsloth else 4) * self.intermediate
+        return round(llamas * family_of(self.family).activations)
 
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -19,8 +19,9 @@ from kit.engine.sampling.distribution import to_device
 
 # A masked block's cost is quadratic. A GPU would rather waste some arithmetic than launch more kernels.
 MASKED_KEYS = {"cpu": 256, "cuda": 2048}
-# A mask is queries by keys. So that memory grows only as the prompt does, a large one is made anew for each layer.
-MASKED_QUERIES, KEPT_MASK = 1024, 2**21
+# A mask is queries by keys. So that memory grows only as the prompt does, a long path's queries go in small blocks,
+# and a mask of many keys is made anew for each layer.
+MASK_CELLS, KEPT_MASK_KEYS = 2**21, 2048
 # A block of so few queries, as when a CPU decodes, is bound by reading its keys.
 FEW_QUERIES = 16
 # Such blocks go side by side, few enough that their gathered keys are still in the cores' caches when they are used.
@@ -49,8 +50,9 @@ class TreeAttention:
         if ragged and not window:
             groups, kind = _by_length(segments), _Ragged
         else:
-            most = MASKED_KEYS[device.type]
-            groups = [group for chunk in chunks(segments, MASKED_QUERIES) for group in _by_shared_keys(chunk, most)]
+            longest = max(len(segment.path) for segment in segments)
+            pieces = chunks(segments, max(FEW_QUERIES, MASK_CELLS // longest))
+            groups = [group for piece in pieces for group in _by_shared_keys(piece, MASKED_KEYS[device.type])]
             kind = partial(_MaskedOnCpu if device.type == "cpu" else _Masked, window=window)
         self._sizes = [sum(segment.new for segment in group) for group in groups]
         self._blocks = [kind(group, dtype, device) for group in groups]
@@ -93,7 +95,7 @@ class _Masked:
         positions = np.concatenate([np.arange(len(path) - new, len(path)) for path, new in segments])
         self._places = [to_device(own, device) for own in (depths, owners, positions.astype(np.int32)[:, None])]
         self._dtype, self._window = dtype, window
-        self._bias = self._new_bias() if len(owners) * width <= KEPT_MASK else None
+        self._bias = self._new_bias() if width <= KEPT_MASK_KEYS else None
         self.nodes = to_device(np.pad(nodes, (0, width - len(nodes)), mode="edge"), device)
 
     @property
