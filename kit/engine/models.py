@@ -40,6 +40,9 @@ def import_stack(plan: Plan) -> Any:
         return None
     if importlib.util.find_spec("unsloth") is None:
         raise KitError("Unsloth is not installed. Run `pip install unsloth`, or pass unsloth=False to do without.")
+    if plan.fast_path:
+        # Only the start-up check runs Unsloth's layers then, and compiling them takes half a minute.
+        os.environ.setdefault("UNSLOTH_COMPILE_DISABLE", "1")
     with contextlib.redirect_stdout(sys.stderr):
         import unsloth
     return unsloth.FastVisionModel if read_shape(plan.model).tower else unsloth.FastLanguageModel

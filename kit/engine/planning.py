@@ -24,6 +24,7 @@ from kit.engine.shapes import (
 from kit.envs.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
+ROOMY_GIB = 38
 IMAGE_SIDES = {"small": 512, "standard": 1024}
 # Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
@@ -206,13 +207,13 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     sees = shape.tower and (task is None or task.images or "image_side" in overrides)
     image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if sees else 0
     lengths = _Lengths.of(task, shape.image_tokens(image_side)) if task else _Lengths()
-    roomy = hardware.vram_gib >= 38
+    roomy = hardware.vram_gib >= ROOMY_GIB
     group = overrides.get("group_size", 8)
     if group < 2:
         raise KitError("GRPO compares the episodes of a group, so group_size must be 2 or more.")
     # A step is whole batches and whole groups, so it grows until both divide it.
     unit = math.lcm(group, overrides.get("batch_size", 1)) // group
-    prompts = math.ceil(overrides.get("prompts_per_step", 8 if roomy else 4) / unit) * unit
+    prompts = math.ceil(overrides.get("prompts_per_step", _step_width(hardware, preset, lengths)) / unit) * unit
     options = []
     precisions = (False, True) if hardware.is_gpu else (False,)
     for four_bit in [overrides["load_in_4bit"]] if "load_in_4bit" in overrides else precisions:
@@ -239,6 +240,14 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         draft = replace(draft, fast_path=draft.fast_path and not _against_fast_path(draft, shape))
         options += _sized(draft, shape, lengths, {name: overrides[name] for name in _SIZES if name in overrides})
     return options
+
+
+def _step_width(hardware: Hardware, preset: str, lengths: _Lengths) -> int:
+    """Groups a step. On a GPU a wide wave of short completions costs little more than a narrow one."""
+    if not hardware.is_gpu or preset == "small":
+        return 8 if hardware.vram_gib >= ROOMY_GIB else 4
+    tokens = lengths.written * lengths.turns
+    return 32 if tokens <= 64 else 16 if tokens <= 256 else 8
 
 
 def _suits_unsloth(draft: Plan, shape: Shape) -> bool:

@@ -74,7 +74,7 @@ def test_long_replies_bring_checkpointing_before_a_refusal(model):
 
 def test_anything_can_be_overridden_and_the_kit_does_the_arithmetic(model):
     plan = kit.plan(model("3B"), T4, load_in_4bit=True, lora_rank=64, group_size=6, batch_size=5)
-    assert (plan.load_in_4bit, plan.lora_rank, plan.prompts_per_step, plan.accumulation) == (True, 64, 5, 6)
+    assert (plan.load_in_4bit, plan.lora_rank, plan.prompts_per_step, plan.accumulation) == (True, 64, 20, 24)
     assert "LoRA rank 64: as you asked" in str(plan)
 
 
@@ -147,3 +147,9 @@ def test_a_prequantised_name_means_its_original_in_4_bit(monkeypatch, suffix):
     on_gpu, on_cpu = (kit.plan(f"unsloth/Tiny{suffix}", hardware) for hardware in (T4, kit.Hardware("CPU")))
     assert (on_gpu.model, on_gpu.load_in_4bit) == ("unsloth/Tiny", True)
     assert (on_cpu.model, on_cpu.load_in_4bit) == ("unsloth/Tiny", False)
+
+
+@pytest.mark.parametrize(("tokens", "groups"), [(16, 32), (256, 16), (1000, 8)])
+def test_a_gpu_samples_the_wider_the_shorter_the_completions_are(tokens, groups):
+    assert kit.plan(None, T4, questions(max_new_tokens=tokens)).prompts_per_step == groups
+    assert kit.plan(None, kit.Hardware("CPU"), questions(max_new_tokens=tokens)).prompts_per_step == 4
