@@ -3,12 +3,13 @@
 import random
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
 import torch
 
 import kit
-from benchmarks.workloads import GROUP, PROMPTS, RANK, Work, prompts, words
+from benchmarks.workloads import GROUP, GSM8K, PROMPTS, RANK, WORKS, Work, prompts, words
 from kit.core.hardware import GIB
 from kit.engine.families import PROJECTIONS
 
@@ -45,17 +46,17 @@ class Kit:
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         self.model, self.four_bit, self.hardware = model, four_bit, T4 if t4 else None
 
-    def run(self, work: Work, steps: int) -> Timing:
+    def run(self, work: Work, steps: int, gsm8k: str = GSM8K) -> Timing:
         first_reply: list[float] = []
-        task = kit.Task(
-            prompts(work),
-            env=lambda: RandomEnv(work, first_reply),
-            test=0,
-            dev=0,
-            max_turns=work.turns,
-            max_new_tokens=work.reply,
-            prompt_tokens=work.prompt,
-        )
+        if work == WORKS["ad review"]:
+            ads = kit.tasks.ad_review("hard", mid_episode=0)
+            rows, env = ads.train, ads.make_env
+            names = ("grammar", "max_turns", "max_new_tokens", "prompt_tokens", "episode_tokens")
+            limits = {name: getattr(ads, name) for name in names}
+        else:
+            rows, env = prompts(work, gsm8k), partial(RandomEnv, work, first_reply)
+            limits = {"max_turns": work.turns, "max_new_tokens": work.reply, "prompt_tokens": work.prompt}
+        task = kit.Task(rows, env=env, test=0, dev=0, **limits)
         sizes = {"lora_rank": RANK, "group_size": GROUP, "prompts_per_step": PROMPTS}
         plan = kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)
         _reset_peak()
@@ -65,7 +66,8 @@ class Kit:
         return {
             "steps": [(row["seconds"], row["sampling_seconds"]) for row in metrics],
             # Exact for one turn, which is the work that this is reported for.
-            "first_step_at": first_reply[0] + first["seconds"] - first["sampling_seconds"],
+            "first_step_at": first_reply[0] + first["seconds"] - first["sampling_seconds"] if first_reply else None,
+            "t4_seconds": metrics[-1].get("t4_seconds"),
             "peak_gib": metrics[-1].get("peak_gib"),
             "estimated_gib": plan.estimated_gib,
             "four_bit": plan.load_in_4bit,
@@ -92,7 +94,7 @@ class Trl:
         self.model = get_peft_model(base, LoraConfig(r=RANK, target_modules=PROJECTIONS, task_type="CAUSAL_LM"))
         self.tokenizer = AutoTokenizer.from_pretrained(model)
 
-    def run(self, work: Work, steps: int) -> Timing:
+    def run(self, work: Work, steps: int, gsm8k: str = GSM8K) -> Timing:
         import trl
         from datasets import Dataset
         from transformers import TrainerCallback
@@ -132,7 +134,7 @@ class Trl:
                 processing_class=self.tokenizer,
                 reward_funcs=[random_reward],
                 args=args,
-                train_dataset=Dataset.from_list(prompts(work)),
+                train_dataset=Dataset.from_list(prompts(work, gsm8k)),
                 callbacks=[Clock()],
                 rollout_func=(lambda chats, trainer: self._converse(chats, work)) if work.turns > 1 else None,
             ).train()

@@ -1,6 +1,7 @@
 """Seconds a GRPO step: the kit, stock Unsloth and stock TRL, each in its own process, on the same work.
 
-    python benchmarks/step.py [--json] [--runners kit unsloth] [--long]
+    python benchmarks/step.py [--json] [--runners kit unsloth] [--long] [--only Qwen3-1.7B]
+    python benchmarks/step.py --only SmolLM3-3B Gemma-3-4B Qwen3.5-4B      the real model, and the generic tier
     python benchmarks/step.py --t4      the kit alone, 0.5B to 14B, in float16 under 14.5 GiB: plan against peak
 
 On a GPU the processes load and take a first step side by side, and are then timed one at a time.
@@ -18,16 +19,27 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import kit
-from benchmarks.workloads import WORKS, build_model
+from benchmarks.workloads import GSM8K, REAL_MODEL, WORKS, build_model
+from kit.engine.shapes import T4_MODEL, located
 
 RUNNERS = ("kit", "unsloth", "trl")
 # TRL compiles nothing and is slow, so it takes one.
 STEPS = {"kit": 3, "unsloth": 4, "trl": 1}
+# Whether a model is loaded in 4-bit, and its work.
+GPU_ROWS: dict[str, tuple[bool, tuple[str, ...]]] = {
+    "Qwen3-1.7B": (False, ("action", "reasoning", "five turns")),
+    "Llama-3.1-8B": (True, ("action", "reasoning")),
+    REAL_MODEL: (False, ("GSM8K", "ad review")),
+    "Gemma-3-4B": (False, ("action", "reasoning")),
+    "Qwen3.5-4B": (False, ("action", "reasoning")),
+}
+KIT_ONLY = ("action, 10 x prompt", "action, 10 x reply", "ad review")
 
 
 class Job(NamedTuple):
@@ -44,9 +56,13 @@ def main() -> None:
     parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
     parser.add_argument("--t4", action="store_true", help="compare planned and peak memory under a T4's cap")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
+    parser.add_argument("--only", nargs="+", choices=GPU_ROWS, help="the models to time; by default the first two")
+    parser.add_argument("--real", default=T4_MODEL, help=f"the Hub id or the folder of {REAL_MODEL}")
+    parser.add_argument("--gsm8k", default=GSM8K, help="GSM8K's Hub id, or a file of it")
     args = parser.parse_args()
     hardware = kit.detect()
-    for_a_gpu = {"--t4": args.t4, "--long": args.long, "--runners unsloth": set(args.runners) == {"unsloth"}}
+    for_a_gpu = {"--t4": args.t4, "--long": args.long, "--only": args.only}
+    for_a_gpu["--runners unsloth"] = set(args.runners) == {"unsloth"}
     for flag, given in for_a_gpu.items():
         if given and not hardware.is_gpu:
             parser.error(f"{flag} needs a GPU, and there is none. Leave it out to time the kit and TRL on the CPU.")
@@ -57,10 +73,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
         folder = (args.models or Path(scratch)).resolve()
         barrier = manager.Barrier(len(jobs))
-        missing = {job.model for job in jobs if not (folder / job.model).exists()}
+        models = {job.model: str(folder / job.model) for job in jobs} | {REAL_MODEL: located(args.real)}
+        missing = {name for name, path in models.items() if name != REAL_MODEL and not Path(path).exists()}
+        gsm8k = args.gsm8k if args.gsm8k == GSM8K else str(Path(args.gsm8k).resolve())
         with ProcessPoolExecutor(len(jobs), context, _quietly, (scratch,), max_tasks_per_child=1) as pool:
             list(pool.map(build_model, missing, [folder / model for model in missing]))
-            futures = [pool.submit(_measure, jobs, job, folder / job.model, args.t4, barrier) for job in jobs]
+            futures = [pool.submit(_measure, jobs, job, models[job.model], gsm8k, args.t4, barrier) for job in jobs]
             rows = _rows(jobs, [future.result() for future in futures])
     print(json.dumps({"hardware": hardware.name, "rows": rows}) if args.json else _table(hardware.name, rows))
 
@@ -72,10 +90,13 @@ def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
         return [Job("kit", model, None, both) for model in models]
     if not gpu:
         return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners if runner != "unsloth"]
-    long = ("action, 10 x prompt", "action, 10 x reply") if args.long else ()
-    jobs = [Job(r, "Qwen3-1.7B", False, (*both, "five turns", *(long if r == "kit" else ()))) for r in args.runners]
-    jobs += [Job(runner, "Llama-3.1-8B", True, both) for runner in args.runners]
-    return sorted(jobs, key=lambda job: RUNNERS.index(job.runner))
+    jobs = []
+    for runner in sorted(args.runners, key=RUNNERS.index):
+        for model in args.only or list(GPU_ROWS)[:2]:
+            four_bit, works = GPU_ROWS[model]
+            works += ("action, 10 x prompt", "action, 10 x reply") if args.long and model == "Qwen3-1.7B" else ()
+            jobs.append(Job(runner, model, four_bit, tuple(w for w in works if runner == "kit" or w not in KIT_ONLY)))
+    return jobs
 
 
 def _quietly(scratch: str) -> None:
@@ -85,16 +106,16 @@ def _quietly(scratch: str) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
 
 
-def _measure(jobs: list[Job], job: Job, model: Path, t4: bool, barrier: Any) -> dict[str, dict[str, Any]]:
+def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrier: Any) -> dict[str, dict[str, Any]]:
     started, runner, first_step = time.time(), None, None
     from benchmarks import runners
 
     with _tolerating_failure():
         if t4:
             runners.stand_in_for_a_t4()
-        runner = getattr(runners, job.runner.title())(str(model), job.four_bit, t4)
+        runner = getattr(runners, job.runner.title())(model, job.four_bit, t4)
         if runners.GPU and not t4:
-            first_step = runner.run(WORKS[job.works[0]], 1)["first_step_at"] - started
+            first_step = runner.run(WORKS[job.works[0]], 1, gsm8k)["first_step_at"] - started
     steps = 2 if t4 else STEPS[job.runner] if runners.GPU else 1
     results: dict[str, dict[str, Any]] = {}
     # Memory alone is measured under --t4, so there nobody waits for a turn.
@@ -103,7 +124,8 @@ def _measure(jobs: list[Job], job: Job, model: Path, t4: bool, barrier: Any) -> 
         if turn == job and runner is not None:
             for work in job.works:
                 with _tolerating_failure():
-                    results[work] = _summary(runner.run(WORKS[work], steps)) | {"first_step_seconds": first_step}
+                    timing = runner.run(WORKS[work], steps, gsm8k)
+                    results[work] = _summary(timing, WORKS[work].real) | {"first_step_seconds": first_step}
                     print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
                 first_step = None
     return results
@@ -118,9 +140,10 @@ def _tolerating_failure() -> Iterator[None]:
         traceback.print_exc()
 
 
-def _summary(timing: dict[str, Any]) -> dict[str, Any]:
-    # The fastest: a late compilation or a busy host only ever adds time.
-    seconds, sampling = min(timing["steps"])
+def _summary(timing: dict[str, Any], uneven: bool) -> dict[str, Any]:
+    # Of equal steps the fastest counts: a late compilation or a busy host only ever adds time.
+    later = timing["steps"][1:] or timing["steps"]
+    seconds, sampling = map(mean, zip(*later, strict=True)) if uneven else min(timing["steps"])
     return {name: value for name, value in timing.items() if name not in ("steps", "first_step_at")} | {
         "seconds": seconds,
         "every_step": [round(own, 2) for own, _ in timing["steps"]],
@@ -142,18 +165,19 @@ def _rows(jobs: list[Job], results: list[dict[str, dict[str, Any]]]) -> list[dic
 
 
 def _table(hardware: str, rows: list[dict[str, Any]]) -> str:
-    lines = [hardware, "", "| model | work | runner | s a step | sampling | peak GiB | planned GiB | s to first step |"]
-    lines.append("|---" * 8 + "|")
-    formats = {
-        "seconds": ".2f",
-        "sampling_share": ".0%",
-        "peak_gib": ".1f",
-        "estimated_gib": ".1f",
-        "first_step_seconds": ".0f",
+    columns = {
+        "seconds": ("s a step", ".2f"),
+        "sampling_share": ("sampling", ".0%"),
+        "t4_seconds": ("estimated T4 s", ".1f"),
+        "peak_gib": ("peak GiB", ".1f"),
+        "estimated_gib": ("planned GiB", ".1f"),
+        "first_step_seconds": ("s to first step", ".0f"),
     }
+    titles = ["model", "work", "runner", *(title for title, _ in columns.values())]
+    lines = [hardware, "", f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
     for row in rows:
         for runner, own in row["details"].items():
-            cells = ["" if own.get(name) is None else format(own[name], spec) for name, spec in formats.items()]
+            cells = ["" if own.get(name) is None else format(own[name], spec) for name, (_, spec) in columns.items()]
             lines.append(f"| {' | '.join([row['model'], row['work'], runner, *cells])} |")
     return "\n".join(lines)
 

@@ -1,13 +1,16 @@
 """The work that is timed: models of real shapes with random weights, and prompts of exact lengths."""
 
 import random
+from itertools import islice
 from pathlib import Path
 from string import ascii_letters
 from typing import NamedTuple
 
+import kit
 from kit.engine.shapes import CPU_MODEL, KNOWN_MODELS, Shape
 
 PROMPTS, GROUP, RANK = 4, 8, 16
+REAL_MODEL, GSM8K, NO_THINKING = "SmolLM3-3B", "openai/gsm8k", "/no_think"
 
 
 class Work(NamedTuple):
@@ -15,6 +18,8 @@ class Work(NamedTuple):
     reply: int
     turns: int = 1
     observation: int = 0
+    # Real problems for the real model, whose completions end where it likes, up to `reply`.
+    real: bool = False
 
 
 WORKS = {
@@ -23,12 +28,16 @@ WORKS = {
     "five turns": Work(320, 48, turns=5, observation=32),
     "action, 10 x prompt": Work(3200, 48),
     "action, 10 x reply": Work(320, 480),
+    "GSM8K": Work(160, 512, real=True),
+    "ad review": Work(0, 0, real=True),
 }
 SHAPES = {
     "SmolLM2-135M": KNOWN_MODELS[CPU_MODEL],
     "Qwen2.5-0.5B": KNOWN_MODELS["Qwen/Qwen2.5-0.5B-Instruct"],
     "Qwen3-1.7B": Shape("qwen3", 2048, 6144, 28, 16, 8, 128, 151936, True),
     "Qwen3-4B": KNOWN_MODELS["Qwen/Qwen3-4B-Instruct-2507"],
+    "Gemma-3-4B": Shape("gemma3_text", 2560, 10240, 34, 8, 4, 256, 262208, True),
+    "Qwen3.5-4B": Shape("qwen3_5_text", 2560, 9216, 32, 16, 4, 256, 248320, True),
     "Llama-3.1-8B": Shape("llama", 4096, 14336, 32, 32, 8, 128, 128256, False),
     "Qwen2.5-14B": Shape("qwen2", 5120, 13824, 48, 40, 8, 128, 152064, False),
 }
@@ -41,8 +50,12 @@ def words(tokens: int, rng: random.Random) -> str:
     return "".join(f" {word}" for word in rng.choices(_WORDS, k=tokens - 2))
 
 
-def prompts(work: Work) -> list[dict]:
-    """No two share a prefix, so the kit gains nothing here from shared instructions."""
+def prompts(work: Work, gsm8k: str) -> list[dict]:
+    """No two random ones share a prefix, so the kit gains nothing there from shared instructions."""
+    if work.real:
+        # One step's worth, so that every runner meets the same problems in every step.
+        rows = kit.load_rows(gsm8k, prompt="question", system=NO_THINKING, subset="main" if gsm8k == GSM8K else None)
+        return [{"prompt": row["prompt"]} for row in islice(rows, PROMPTS)]
     rng = random.Random(0)
     return [{"prompt": [{"role": "user", "content": words(work.prompt, rng)}]} for _ in range(64)]
 

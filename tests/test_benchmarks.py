@@ -4,7 +4,7 @@ from benchmarks import runners, step, workloads
 from kit.engine.shapes import Shape
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma3_text"])
 def test_the_timed_work_has_exactly_its_lengths(tmp_path, monkeypatch, family):
     monkeypatch.setitem(workloads.SHAPES, "tiny", Shape(family, 16, 16, 1, 2, 2, 8, 20000, True))
     workloads.build_model("tiny", tmp_path)
