@@ -9,7 +9,7 @@ from typing import Any
 
 from kit.core.errors import KitError
 from kit.core.hardware import GIB, Hardware, detect
-from kit.core.options import check_options
+from kit.core.options import Dtype, check_options
 from kit.engine.families import family_of
 from kit.engine.shapes import (
     CPU_MODEL,
@@ -49,7 +49,7 @@ class Plan:
     model: str
     hardware: Hardware
     load_in_4bit: bool
-    dtype: str
+    dtype: Dtype
     lora_rank: int
     group_size: int
     prompts_per_step: int
@@ -311,7 +311,7 @@ def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
     return replace(option, estimated_gib=round(_peak_bytes(option, shape) / GIB, 2))
 
 
-def _dtype(shape: Shape, hardware: Hardware) -> str:
+def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
     if hardware.has_bfloat16:
         return "bfloat16"
     return "float16" if hardware.is_gpu and not family_of(shape.family).overflows_float16 else "float32"

@@ -132,7 +132,7 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
     plan = kit.plan(tmp_path, T4, questions(max_new_tokens=16))
     assert (plan.load_in_4bit, plan.dtype, plan.unsloth, plan.fast_path) == (True, "float32", False, True)
     assert plan.estimated_gib > 11
-    # Unsloth would hold the weights in float16.
+    # Unsloth would hold the weights in float16. In float32 the embeddings alone take over 10 GiB.
     assert (
         kit.plan(
             tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True, batch_size=1

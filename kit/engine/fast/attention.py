@@ -55,7 +55,7 @@ class TreeAttention:
             groups = [group for piece in pieces for group in _by_shared_keys(piece, MASKED_KEYS[device.type])]
             kind = partial(_MaskedOnCpu if device.type == "cpu" else _Masked, window=window)
         self._sizes = [sum(segment.new for segment in group) for group in groups]
-        self._blocks = [kind(group, dtype, device) for group in groups]
+        self._blocks: list[Any] = [kind(group, dtype, device) for group in groups]
         if device.type == "cpu" and not learning and max(self._sizes) <= FEW_QUERIES:
             count = 2 * max(1, KEYS_A_CORE // max(len(block.nodes) for block in self._blocks))
             starts = range(0, len(groups), count)

@@ -1,5 +1,7 @@
 """Every family beyond Llama's near relatives, with a non-zero adapter, against the model's own forward pass."""
 
+import sys
+
 import pytest
 import torch
 import transformers as hf
@@ -126,8 +128,10 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", ["granite", "gemma3_text", "phi3", "qwen3_5_text"])
+@pytest.mark.parametrize("family", ["gemma3_text", "phi3", "qwen3_5_text", "granite"])
 def test_on_a_gpu(tmp_path, family):
+    if family != "granite" and "unsloth" in sys.modules:
+        pytest.skip("importing Unsloth has replaced these layers: run this file by itself")
     policy = tiny_policy(checkpoint(tmp_path, family), kit.detect())
     assert policy.learner.decoder.tuned
     assert_learners_agree(policy, play(policy), 0.1)
