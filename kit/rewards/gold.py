@@ -40,10 +40,14 @@ def best(verdicts: Iterable[float | None]) -> float | None:
 
 
 def matcher(write: Callable[[Any, Row], str]) -> Callable[[Function], Function]:
-    """Mark a reward that gives 1 to a right reply, with how it would write a row's gold answer."""
+    """Mark a reward that gives 1 to a right reply, and give it the attribute `gold_reply(row)`."""
+
+    def gold_reply(row: Row) -> str:
+        golds = accepted(row.get("answer"), objects=True)
+        return write(golds[0], row) if golds else ""
 
     def decorate(function: Function) -> Function:
-        vars(function)["write_gold"] = write
+        vars(function)["gold_reply"] = gold_reply
         return function
 
     return decorate
@@ -51,15 +55,14 @@ def matcher(write: Callable[[Any, Row], str]) -> Callable[[Function], Function]:
 
 def is_matcher(function: Callable[..., Any]) -> bool:
     """Whether this is a built-in reward whose 1 means success, or a partial of one."""
-    return is_matcher(function.func) if isinstance(function, functools.partial) else hasattr(function, "write_gold")
+    return is_matcher(function.func) if isinstance(function, functools.partial) else hasattr(function, "gold_reply")
 
 
 def gold_reply(function: Any, row: Row) -> str | None:
     """The row's answer as a matcher would have it written; None for any other function."""
     if isinstance(function, functools.partial):
         return gold_reply(function.func, row | function.keywords)
-    golds = accepted(row.get("answer"), objects=True)
-    return function.write_gold(golds[0], row) if golds and is_matcher(function) else None
+    return function.gold_reply(row) if is_matcher(function) else None
 
 
 class Form(NamedTuple):
