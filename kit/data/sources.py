@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from kit.core.secrets import find_token
 from kit.data import records
 from kit.data.columns import Wanted
 from kit.data.documents import read_json, unwrap
@@ -172,6 +173,7 @@ def _load_dataset(name: str, split: str | None, subset: str | None) -> Any:
         if any(Path(name, marker).exists() for marker in ("state.json", "dataset_dict.json")):
             saved = datasets.load_from_disk(name)
             return choose_part(saved, split) if isinstance(saved, Mapping) else saved
+        find_token()
         return datasets.load_dataset(name, subset, split=split or "train")
     except BadData:
         raise

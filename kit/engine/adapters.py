@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.core.errors import KitError
+from kit.core.secrets import find_token
 
 if TYPE_CHECKING:
     import torch
@@ -70,6 +71,7 @@ def _file(adapter: str, name: str) -> Path:
 
     try:
         if not folder.exists():
+            find_token()
             return Path(hf_hub_download(adapter, name))
     except (OSError, errors.HFValidationError, errors.EntryNotFoundError):
         pass

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kit.core.errors import KitError
+from kit.core.secrets import find_token
 from kit.engine.families import ATTENTION, PROJECTIONS, Tier, family_of
 
 # Four bits a weight, and the twice-quantised scales.
@@ -163,6 +164,7 @@ def config_path(model: str) -> Path:
         raise KitError(f"{model} has no config.json. Give the folder of a whole model, not of an adapter or a run.")
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    find_token()
     try:
         cached = try_to_load_from_cache(model, "config.json")
         return Path(cached if isinstance(cached, str) else hf_hub_download(model, "config.json"))
