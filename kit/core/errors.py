@@ -4,12 +4,21 @@ import sys
 
 from tqdm import tqdm
 
+from kit.core.redaction import redact
 
-class KitError(ValueError):
+
+class _Redacted(Exception):
+    """It may quote another error, or a setting, and those may hold a key."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class KitError(_Redacted, ValueError):
     """A refusal. The message names the cause and the remedy; the command line prints it without a traceback."""
 
 
-class EnvUnavailable(Exception):
+class EnvUnavailable(_Redacted):
     """Raised by an environment or a reward that cannot answer just now. The episode is left unscored."""
 
 
@@ -21,4 +30,4 @@ def in_notebook() -> bool:
 
 def say(message: str) -> None:
     """Tell the user something on standard error, above any progress bar. A notebook would show that in red."""
-    tqdm.write(message, file=sys.stdout if in_notebook() else sys.stderr)
+    tqdm.write(redact(message), file=sys.stdout if in_notebook() else sys.stderr)

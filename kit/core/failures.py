@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from kit.core.errors import KitError, in_notebook
 from kit.core.hardware import release_memory
+from kit.core.redaction import redact
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,10 +21,18 @@ def free_gpu_on_error(function: Callable[P, T]) -> Callable[P, T]:
         try:
             return function(*args, **kwargs)
         except BaseException as error:
+            _hide_keys(error)
             _let_go(error)
             raise
 
     return call
+
+
+def _hide_keys(error: BaseException | None) -> None:
+    """A traceback prints each error in the chain, and a client's quotes the address that it called."""
+    while error is not None:
+        error.args = tuple(redact(str(own)) if redact(str(own)) != str(own) else own for own in error.args)
+        error = error.__context__
 
 
 def _let_go(error: BaseException) -> None:

@@ -6,7 +6,6 @@ the console and the git state. These send what is written here, and nothing else
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,12 +15,12 @@ from typing import Any, Protocol
 from kit.core.episodes import Record, as_messages
 from kit.core.errors import KitError, say
 from kit.core.images import map_images
+from kit.core.redaction import redact
 
 EPISODES_EVERY = 10
 # The defaults of `tracking`.
 VARIABLES = {"project": "WANDB_PROJECT", "entity": "WANDB_ENTITY", "group": "WANDB_RUN_GROUP"}
 COLUMNS = ["step", "which", "reward", "success", "episode"]
-_CREDENTIAL = re.compile(r"(key|token|secret|password|passwd|authorization|credentials?|headers)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class WeightsAndBiases:
             entity=run.entity,
             group=run.group,
             dir=folder,
-            config=without_secrets(run.settings),
+            config=redact(run.settings),
             allow_val_change=True,
             settings=quiet,
         )
@@ -139,7 +138,7 @@ class TensorBoard:
 
         # What was logged after the checkpoint is hidden, as those steps are taken again.
         self._writer = SummaryWriter(run.folder / "tensorboard", purge_step=run.step + 1 if run.step else 0)
-        self._writer.add_text("settings", _verbatim(json.dumps(without_secrets(run.settings), indent=2)), run.step)
+        self._writer.add_text("settings", _verbatim(json.dumps(redact(run.settings), indent=2)), run.step)
 
     def figures(self, step: int, figures: dict[str, float]) -> None:
         for name, value in figures.items():
@@ -165,7 +164,7 @@ class Trackio:
             group=run.group,
             space_id=run.trackio_space_id,
             private=True,
-            config=without_secrets(run.settings),
+            config=redact(run.settings),
             resume="allow",
             embed=False,
         )
@@ -221,17 +220,6 @@ TRACKERS: dict[str, Callable[[Tracked], Tracker]] = {
     "trackio": Trackio,
     "weave": Weave,
 }
-
-
-def without_secrets(value: Any) -> Any:
-    """Settings may hold a key under its name, or inside an address."""
-    if isinstance(value, Mapping):
-        return {name: "(hidden)" if _CREDENTIAL.search(str(name)) else without_secrets(v) for name, v in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(without_secrets, value))
-    if isinstance(value, str) and "://" in value:
-        return re.sub(r"(?<=://)[^/\s]*@|\?\S*", "", value)
-    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _shown(record: Record) -> Record:

@@ -88,14 +88,6 @@ def test_no_file_holds_the_planted_secret(tracked):
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
-def test_a_key_among_the_settings_is_hidden():
-    settings = {"task_options": {"api_key": SECRET, "judge": f"https://me:{SECRET}@judge.test/v1?key={SECRET}"}}
-    assert tracking.without_secrets(settings | {"pack_tokens": 64}) == {
-        "task_options": {"api_key": "(hidden)", "judge": "https://judge.test/v1"},
-        "pack_tokens": 64,
-    }
-
-
 @pytest.mark.slow
 def test_no_tracker_starts_unless_asked_and_one_that_fails_is_dropped(tiny, tmp_path, monkeypatch, capsys):
     failing = SimpleNamespace(figures=mock.Mock(side_effect=OSError("no route")))
