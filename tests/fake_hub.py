@@ -7,9 +7,11 @@ new stand-in. Without pytest: `with FakeHub() as hub: subprocess.run(..., env=os
 import base64
 import hashlib
 import json
+import math
 import re
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -20,6 +22,7 @@ import pytest
 USER = "alice"
 WRITE_TOKEN = "hf_standInTokenThatMayWrite"
 READ_TOKEN = "hf_standInTokenThatMayOnlyRead"
+WINDOW_SECONDS = 300
 
 REPO = r"(?P<name>[^/]+/[^/]+)"
 # Name, methods, path, and the access needed.
@@ -63,9 +66,14 @@ def oid(path, data):
 
 
 class FakeHub:
-    """`repos` maps ids to Repo; `requests` lists the routes called; `received` and `served` list files' paths."""
+    """`repos` maps ids to Repo; `requests` lists the routes called; `received` and `served` list files' paths.
+
+    `quota` is in bytes of large files, and nothing is ever freed, as the Hub may take a day and a half to.
+    `rate_limit` is in requests to a window, by a clock that only the client's `waits` advance.
+    """
 
     def __init__(self):
+        self.quota, self.rate_limit, self.waits, self.windows = math.inf, math.inf, [], Counter()
         self.repos, self.blobs, self.faults = {}, {}, {}
         self.requests, self.received, self.served = [], [], []
         self.lock = threading.Lock()
@@ -83,6 +91,10 @@ class FakeHub:
         self.server.shutdown()
         self.server.server_close()
 
+    @property
+    def stored(self):
+        return sum(map(len, self.blobs.values()))
+
     def fail(self, route, fault, times=10**6):
         """Answer the next calls of a route with a status, or "drop" them, "drop after" serving them, or "stall"."""
         assert route in [name for name, *_ in ROUTES]
@@ -94,6 +106,10 @@ class FakeHub:
             if method in methods.split() and (match := re.fullmatch(pattern, path)):
                 with self.lock:
                     self.requests.append(route)
+                    window, passed = divmod(int(sum(self.waits)), WINDOW_SECONDS)
+                    self.windows[window] += 1
+                    if self.windows[window] > self.rate_limit:
+                        return 429, {"error": "Rate limited"}, {"RateLimit": f'"api";r=0;t={WINDOW_SECONDS - passed}'}
                     fault, times = self.faults.pop(route, (None, 0))
                     if times > 1:
                         self.faults[route] = (fault, times - 1)
@@ -163,6 +179,8 @@ class FakeHub:
 
     def batch(self, body, name):
         objects = json.loads(body)["objects"]
+        if self.stored + sum(item["size"] for item in objects if item["oid"] not in self.blobs) > self.quota:
+            raise Refusal(403, "Private repository storage limit reached, please upgrade your plan")
         for item in objects:
             if item["oid"] not in self.blobs:
                 item["actions"] = {"upload": {"href": f"{self.url}/lfs/{item['oid']}"}}
@@ -241,7 +259,6 @@ def fake_hub_fixture(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-login"))
-        hub.waits = []
         clock = SimpleNamespace(**vars(time) | {"sleep": hub.waits.append})
         for module in ("tenacity.nap", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
             monkeypatch.setattr(f"{module}.time", clock)

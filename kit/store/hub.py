@@ -1,6 +1,7 @@
 """The Hugging Face Hub: check access before training, and push with retries."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
@@ -8,21 +9,24 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import parse_ratelimit_headers, validate_repo_id
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from kit.core.errors import KitError, say
+from kit.core.redaction import is_credential
 from kit.core.secrets import find_token
 from kit.store.folder import files_in
 
 T = TypeVar("T")
 
 ATTEMPTS = 6
-LONGEST_WAIT = 300
+LONGEST_WAIT = 301  # The Hub counts requests in windows of five minutes.
 SILENCE_SECONDS = 120
 # Left by an earlier push, these would be loaded in place of the new files, or on top of them.
 MODEL_FILES = ("model*.safetensors*", "adapter_*", "config.json", "generation_config.json", "merge.json")
 NEW_TOKEN = "Make a token with write access at https://huggingface.co/settings/tokens, and set it as HF_TOKEN."
+FREE_STORAGE = "Delete a repo that you no longer need, such as an old mirror. Freed space can take 36 hours to count."
+_FULL = re.compile(r"storage (limit|quota)|exceeded .* storage", re.I)
 
 
 def endpoint() -> str:
@@ -106,6 +110,8 @@ def commit(api: HfApi, repo: str, files: Mapping[str, Path | bytes], stale: list
 def retrying(api: HfApi, repo: str, action: Callable[[], T]) -> T:
     """Run `action`, again while its failure may pass. A lasting failure becomes a KitError that holds no token."""
 
+    is_credential("hf_token", api.token)  # It may have come from the login's file.
+
     def attempt() -> T | _Failure:
         session = get_session()
         if session.timeout.read is None:  # The client's default is to wait on a dead connection for ever.
@@ -114,8 +120,7 @@ def retrying(api: HfApi, repo: str, action: Callable[[], T]) -> T:
             return action()
         except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
             # Returned, so that the client's exception, whose request holds the token, is not chained to ours.
-            failure = _diagnose(error, repo)
-            return failure._replace(cause=failure.cause.replace(str(api.token), "<token>"))
+            return _diagnose(error, repo)
 
     def last(state: Any) -> Any:
         return state.outcome.result()
@@ -145,6 +150,8 @@ def _diagnose(error: BaseException, repo: str) -> _Failure:
         return _Failure(f"{repo} cannot be reached in offline mode", "Unset HF_HUB_OFFLINE.")
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
         return _Failure(f"A local file for {repo} failed: {error}", "Check the path and the free space.")
+    if _FULL.search(str(error)):
+        return _Failure(f"The account's storage on the Hub is full, so {repo} takes no more", FREE_STORAGE)
     if not isinstance(error, HfHubHTTPError):
         cause = f"The connection to the Hub failed for {repo} ({type(error).__name__}: {error})"
         return _Failure(cause, "Check the network (on Kaggle, turn Internet on) and try again.", 0)
@@ -154,8 +161,12 @@ def _diagnose(error: BaseException, repo: str) -> _Failure:
         return _Failure(f"The Hub does not accept the token ({detail})", NEW_TOKEN)
     if status in (403, 404):
         return _Failure(f"The token may not write to {repo} ({detail})", f"Check the owner's name. {NEW_TOKEN}")
-    if status in (408, 429) or status >= 500:
-        after = error.response.headers.get("Retry-After", "")
-        cause = f"The Hub {'is limiting requests' if status == 429 else 'is failing'} for {repo} ({detail})"
-        return _Failure(cause, "Try again later.", int(after) if after.isdecimal() else 0)
+    after = error.response.headers.get("Retry-After", "")
+    wait = int(after) if after.isdecimal() else 0
+    if status == 429:
+        window = parse_ratelimit_headers(error.response.headers)
+        wait = max(wait, window.reset_in_seconds + 1 if window else 0)
+        return _Failure(f"The Hub is limiting requests for {repo} ({detail})", "Try again in five minutes.", wait)
+    if status == 408 or status >= 500:
+        return _Failure(f"The Hub is failing for {repo} ({detail})", "Try again later.", wait)
     return _Failure(f"The Hub refused the request for {repo} ({detail})", "Mend what it names and try again.")

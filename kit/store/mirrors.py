@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from kit.store.stores import FolderStore, HubStore
 
 # The hash of each file that the mirror was sent: it tells what is unchanged, and what is ours to delete.
 INDEX = ".mirror.json"
+# The Hub takes up to 36 hours to free what was deleted. At this pace that is less than a free account's 100 GB.
+BYTES_AN_HOUR = 2.4e9
+LONGEST_REST = 30 * 60
 
 
 def open_mirror(target: str) -> "Mirror":
@@ -35,6 +39,7 @@ class Mirror:
         self._worker = ThreadPoolExecutor(1, "mirror")
         self._requested, self._closing = threading.Event(), threading.Event()
         self._failure: str | None = None
+        self._next_copy = 0.0
 
     def check(self) -> None:
         """Raise KitError unless the mirror can be written, and is empty or holds a run."""
@@ -68,7 +73,7 @@ class Mirror:
         return True
 
     def send(self, run_folder: Path) -> None:
-        """Copy the run in the background. Requests made during a copy become one more copy."""
+        """Copy the run in the background. Requests made during a copy, or the rest after it, become one more copy."""
         if not self._requested.is_set():
             self._requested.set()
             self._worker.submit(self._work, run_folder)
@@ -81,7 +86,7 @@ class Mirror:
             say(f"The mirror {self._store} is out of date. Keep a copy of the run folder.")
 
     def _work(self, run_folder: Path) -> None:
-        self._closing.wait(self._store.rest())
+        self._closing.wait(self._next_copy - time.monotonic())
         self._requested.clear()
         try:
             self._copy(run_folder)
@@ -103,7 +108,12 @@ class Mirror:
                 raise KitError(f"It has a later checkpoint than {run_folder}. To go on from that, use a new folder.")
             # Written in the reverse of the order read, so a copy cut short never has a checkpoint ahead of the logs.
             changed = [name for name in reversed(hashes) if hashes[name] != held.get(name)]
-            stale = sorted(name for name in names - hashes.keys() if name in index or name.startswith("checkpoints/"))
+            # The checkpoint before stays too: Drive may carry out a deletion long before an upload.
+            kept = tuple(f"checkpoints/{step}/" for step in _checkpoints(names | hashes.keys())[-2:])
+            ours = (name for name in names - hashes.keys() if name in index or name.startswith("checkpoints/"))
+            stale = sorted(name for name in ours if not name.startswith(kept))
+            rest = 3600 * sum((stage / name).stat().st_size for name in changed) / BYTES_AN_HOUR
+            self._next_copy = time.monotonic() + min(max(rest, self._store.least_rest), LONGEST_REST)
             if not self._store.atomic and changed:
                 (stage / INDEX).write_text(json.dumps(held | dict.fromkeys(changed, "unknown")))
                 self._store.update(stage, [INDEX], [])
@@ -147,8 +157,9 @@ class Mirror:
 @retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(5), reraise=True)
 def _snapshot(run_folder: Path, stage: Path) -> dict[str, str]:
     """Copy the run's files to `stage`, where they hold still while they are sent, and return their hashes."""
-    # Checkpoints are listed and read first, so whatever is read afterwards is at least as new.
-    names = [f"checkpoints/{name}" for name in files_in(run_folder / "checkpoints")]
+    # Of the checkpoints only the newest, and that first, so whatever is read afterwards is at least as new.
+    newest = sorted(run_folder.glob("checkpoints/step-*"))[-1:]
+    names = [f"checkpoints/{folder.name}/{name}" for folder in newest for name in os.listdir(folder)]
     hashes = {name: _stage(run_folder / name, stage / name) for name in [*names, RUN]}
     others = [name for name in files_in(run_folder) if name != RUN and not name.startswith("checkpoints/")]
     return hashes | {name: _stage(run_folder / name, stage / name) for name in filter(_is_mirrored, others)}
@@ -171,10 +182,13 @@ def _is_mirrored(name: str) -> bool:
     return not (_is_hidden(name) or name.startswith("merged/") or name.endswith(".gguf"))
 
 
+def _checkpoints(names: set[str]) -> list[str]:
+    return sorted({name.split("/")[1] for name in names if name.startswith("checkpoints/") and _is_mirrored(name)})
+
+
 def _progress(names: set[str]) -> str:
     """Orders copies of one run: by the newest checkpoint, or last of all if only the adapter was kept."""
-    steps = [name.split("/")[1] for name in names if name.startswith("checkpoints/") and _is_mirrored(name)]
-    return max(steps, default="~" if any(name.startswith("adapter/") for name in names) else "")
+    return max(_checkpoints(names), default="~" if any(name.startswith("adapter/") for name in names) else "")
 
 
 def _read(path: Path) -> dict[str, str]:

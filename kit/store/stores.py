@@ -1,10 +1,10 @@
 """The two places where a mirror can keep its files. Names are relative paths with "/"."""
 
+import errno
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,15 +14,14 @@ from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_b
 
 from kit.core.errors import KitError
 from kit.store import hub
-from kit.store.folder import replacing
 
 COLAB_DRIVE = Path("/content/drive")
 COMMITS_PER_SQUASH = 10
-SECONDS_PER_COMMIT = 60
 
 
 class FolderStore:
     atomic = False  # An update may be cut short between two files.
+    least_rest = 0
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -34,12 +33,10 @@ class FolderStore:
         # The folder would be made on the disk that vanishes with the machine.
         if self.root.is_relative_to(COLAB_DRIVE) and not os.path.ismount(COLAB_DRIVE):
             raise KitError(f'Drive is not mounted. Run google.colab.drive.mount("{COLAB_DRIVE}") first.')
-        try:
+        with self._writing():
             self.root.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(prefix=".probe-", dir=self.root, buffering=0) as probe:
                 probe.write(b"probe")
-        except OSError as error:
-            raise KitError(f"The mirror {self} cannot be written: {error}. Choose another folder.") from error
 
     def names(self) -> set[str]:
         return {path.relative_to(self.root).as_posix() for path in self.root.rglob("*") if path.is_file()}
@@ -53,34 +50,49 @@ class FolderStore:
         """Take `names` from `folder`, in order, each whole. Then delete `stale`."""
         self.check()
         incoming = self.root / ".incoming"
-        shutil.rmtree(incoming, ignore_errors=True)
-        try:
-            for name in names:
-                with replacing(incoming / name) as copy:
-                    shutil.copyfile(folder / name, copy)
-            for name in names:
-                # A new folder, such as a checkpoint, arrives by one rename with all that it holds.
-                unit = next((part for part in Path(name).parents[::-1] if not (self.root / part).exists()), Path(name))
-                if (incoming / unit).exists():
-                    (incoming / unit).replace(self.root / unit)
-            for path in (self.root / name for name in stale):
-                path.unlink(missing_ok=True)
-                with suppress(OSError):  # Still in use.
-                    os.removedirs(path.parent)
-        finally:
-            shutil.rmtree(incoming, ignore_errors=True)
+        with self._writing():
+            _discard(incoming.rglob("*"))
+            try:
+                for name in names:
+                    (incoming / name).parent.mkdir(parents=True, exist_ok=True)
+                    with shutil.copyfile(folder / name, incoming / name).open("rb+") as copy:
+                        os.fsync(copy.fileno())
+                for name in names:
+                    # A new folder, such as a checkpoint, arrives by one rename with all that it holds.
+                    unit = next((own for own in Path(name).parents[::-1] if not (self.root / own).exists()), Path(name))
+                    if (incoming / unit).exists():
+                        (incoming / unit).replace(self.root / unit)
+                _discard(self.root / name for name in stale)
+            finally:
+                _discard(incoming.rglob("*"))
+                shutil.rmtree(incoming, ignore_errors=True)
 
-    def rest(self) -> float:
-        return 0.0
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise KitError(f"The storage of {self} is full. Free some; on Drive, also empty the Trash.") from None
+            raise KitError(f"The mirror {self} cannot be written: {error}. Choose another folder.") from error
+
+
+def _discard(paths: Iterable[Path]) -> None:
+    for path in [path for path in paths if path.is_file()]:
+        # What is deleted on Drive goes to its Trash, where it still counts against the quota.
+        os.truncate(path, 0)
+        path.unlink()
+        with suppress(OSError):  # Still in use.
+            path.parent.rmdir()
 
 
 class HubStore:
     atomic = True
+    least_rest = 60  # Seconds between updates. The Hub limits the rate of commits.
 
     def __init__(self, repo: str) -> None:
         self._repo = repo
         self._commits = 0
-        self._last_commit = 0.0
 
     def __str__(self) -> str:
         return f"hf://{self._repo}"
@@ -105,16 +117,9 @@ class HubStore:
         with _without_progress_bars():
             hub.commit(self._api, self._repo, {name: folder / name for name in names}, stale, "Mirror the run")
         self._commits += 1
-        self._last_commit = time.monotonic()
         # History keeps every pruned checkpoint. The first commit counts too, since a run may be restarted often.
         if self._commits % COMMITS_PER_SQUASH == 1:
             self._call(partial(self._api.super_squash_history, self._repo))
-
-    def rest(self) -> float:
-        """The Hub limits the rate of commits, though not a short burst."""
-        if self._commits < COMMITS_PER_SQUASH:
-            return 0.0
-        return max(0.0, self._last_commit + SECONDS_PER_COMMIT - time.monotonic())
 
     def _call(self, action: Callable[[], hub.T]) -> hub.T:
         with _without_progress_bars():

@@ -114,6 +114,20 @@ def test_waits_grow_and_honour_retry_after(fake_hub):
     assert fake_hub.waits == [7, 7, 7, 8, 16]
 
 
+def test_a_rate_limit_is_waited_out_to_the_end_of_its_window(fake_hub, model):
+    fake_hub.rate_limit = 8
+    hub.push("alice/model", {"": model}, card="card", files={})
+    assert fake_hub.repos["alice/model"].files["model.safetensors"] == b"weights"
+    assert fake_hub.waits == [301]
+
+
+def test_a_full_quota_is_named_and_not_blamed_on_the_token(fake_hub, model):
+    fake_hub.quota = 3
+    with pytest.raises(KitError, match="storage on the Hub is full") as refusal:
+        hub.push("alice/model", {"": model}, card="card", files={})
+    assert ("token" in str(refusal.value), fake_hub.waits) == (False, [])
+
+
 def test_a_silent_connection_is_given_up(fake_hub, monkeypatch, capsys):
     monkeypatch.setattr(hub, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(get_session(), "timeout", httpx.Timeout(None))

@@ -1,9 +1,11 @@
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,14 @@ def advance(run, step, run_id="one"):
 
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def newest(files):
+    """Without the checkpoint before the last, which is in a mirror only if it was the last once."""
+    last = max(Path(name).parent for name in files if name.startswith("checkpoints/"))
+    return {
+        name: data for name, data in files.items() if not name.startswith("checkpoints/") or Path(name).parent == last
+    }
 
 
 def send(mirror, run):
@@ -111,7 +121,7 @@ def test_an_older_copy_of_the_run_does_not_roll_the_mirror_back(target, run, tmp
     send(open_mirror(target), advance(run, 20))
     send(open_mirror(target), older)
     assert "later checkpoint" in capsys.readouterr().err
-    assert restored(target, tmp_path) == contents(run)
+    assert restored(target, tmp_path) == newest(contents(run))
 
 
 def test_unrelated_files_are_refused_and_later_ones_are_kept(run, tmp_path):
@@ -123,7 +133,8 @@ def test_unrelated_files_are_refused_and_later_ones_are_kept(run, tmp_path):
     assert contents(drive) == {"thesis.txt": b"mine"}
     send(open_mirror(str(drive / "run")), run)
     write(drive / "run/notes.txt", "mine")
-    send(open_mirror(str(drive / "run")), advance(advance(run, 20), 30))
+    for step in (20, 30):
+        send(open_mirror(str(drive / "run")), advance(run, step))
     assert (drive / "run/notes.txt").exists()
     assert not (drive / "run/checkpoints/step-000010").exists()
 
@@ -165,7 +176,7 @@ def test_send_returns_at_once_and_requests_during_a_copy_become_one(run, tmp_pat
     release.set()
     mirror.close()
     assert steps == [10, 40]
-    assert restored(str(tmp_path / "drive"), tmp_path) == contents(run)
+    assert sorted(os.listdir(tmp_path / "drive/checkpoints")) == ["step-000010", "step-000040"]
 
 
 def test_training_may_prune_a_checkpoint_while_it_is_read(run, tmp_path, monkeypatch):
@@ -175,10 +186,11 @@ def test_training_may_prune_a_checkpoint_while_it_is_read(run, tmp_path, monkeyp
         copy(source, destination)
         if "step-000010" in str(source):
             advance(advance(run, 20), 30)
+        return destination
 
     monkeypatch.setattr(shutil, "copyfile", copy_then_train)
     send(open_mirror(str(tmp_path / "drive")), run)
-    assert restored(str(tmp_path / "drive"), tmp_path) == contents(run)
+    assert newest(restored(str(tmp_path / "drive"), tmp_path)) == newest(contents(run))
 
 
 def die_at_rename(patch, number):
@@ -217,7 +229,7 @@ def test_a_copy_killed_at_any_point_leaves_a_mirror_that_restores(tmp_path, caps
             assert checkpoints.count(max(checkpoints)) == 2
             assert files["metrics.jsonl"].count(b"\n") >= step <= json.loads(files["run.json"])["step"]
         send(open_mirror(drive), run)
-        assert restored(drive, tmp_path) == contents(run)
+        assert newest(restored(drive, tmp_path)) == newest(contents(run))
     assert number >= 5
 
 
@@ -240,11 +252,11 @@ def test_an_outage_warns_and_the_next_copy_catches_up(fake_hub, run, tmp_path, c
     send(mirror, advance(run, 30))
     warning = capsys.readouterr().err
     assert "out of date" in warning and WRITE_TOKEN not in warning
-    assert restored("hf://alice/mirror", tmp_path) == before
+    assert newest(restored("hf://alice/mirror", tmp_path)) == newest(before)
     fake_hub.fail("commit", "drop after", times=1)
     send(mirror, run)
     assert "out of date" not in capsys.readouterr().err
-    assert restored("hf://alice/mirror", tmp_path) == contents(run)
+    assert newest(restored("hf://alice/mirror", tmp_path)) == newest(contents(run))
 
 
 def test_an_unreachable_mirror_is_not_taken_for_an_empty_one(fake_hub, run, tmp_path):
@@ -261,7 +273,7 @@ def test_a_hub_mirrors_history_and_rate_of_commits_are_bounded(fake_hub, run, mo
         send(mirror, advance(run, step))
         assert fake_hub.repos["alice/mirror"].commits <= 3
     assert fake_hub.requests.count("commit") == 5
-    assert mirror._store.rest() > 30
+    assert mirror._next_copy > time.monotonic() + 30
 
 
 def test_importing_it_leaves_torch_out():
