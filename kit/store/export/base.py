@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 
-from kit.core.errors import KitError
+from kit.core.errors import KitError, say
 from kit.core.secrets import find_token
 from kit.store import hub
 
@@ -83,6 +83,7 @@ def _download(repo: str, revision: str | None) -> Path:
     # The index names the shards: some repos hold their weights a second time in another format.
     folder = Path(snapshot_download(repo, allow_patterns=[*COMPANIONS, INDEX], **options))
     _refuse_quantised(repo, folder)
+    say(f"Downloading the 16-bit weights of {repo}, to merge into.")
     return Path(snapshot_download(repo, allow_patterns=_shard_names(folder), **options))
 
 

@@ -23,6 +23,7 @@ SHARD_BYTES = 10**9  # A shard is in memory until it is written.
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 TOLERANCE_IN_EPS = 8
 MOST_DRIFT = 0.2  # Nats a token. 16-bit arithmetic alone accounts for about a quarter of this.
+FAILING_DRIFT = 0.5
 COMPARED_POSITIONS = 64
 
 
@@ -56,6 +57,7 @@ def merge(
     ids, size = torch.tensor(probe), sum(2 * tensor.numel for tensor in tensors) + 10**8
 
     with exporting(out, size) as merged, TemporaryDirectory() as scratch, torch.no_grad():
+        say(f"Merging, 1 of 3: checking the adapter on {base}.")
         model = stream(source, DTYPES[stored_dtype], names, Path(scratch, "base"))
         keys = checkpoint_keys(model, [tensor.key for tensor in tensors])
         untrained, _ = _predict(model, ids)
@@ -72,12 +74,18 @@ def merge(
                 "be the model that was trained. Merging it into the base's weights as 4-bit training rounded them."
             )
             round_in_forward(by_key, tensors)
-            expected, _ = _predict(model, ids)
+            expected, logprobs = _predict(model, ids)
+        if not (drift := _drift(logprobs, trained_logprobs)) <= FAILING_DRIFT:
+            raise KitError(
+                f"On {base} as it is now, the adapter is {drift:.1f} nats a token from the model that was trained, so "
+                "nothing was merged. Put back the base's files, and the adapter, as they were in training."
+            )
 
         merged.mkdir()
         _write_weights(tensors, by_key, merged, dtype, stored_dtype, keep_rounding)
         _write_companions(source, adapter, merged, dtype)
 
+        say("Merging, 3 of 3: checking the merged model.")
         actual, logprobs = _predict(stream(merged, dtype, names, Path(scratch, "reloaded")), ids)
         report = _compare(actual, expected, untrained, dtype)
         report |= {"logprob_drift": _drift(logprobs, trained_logprobs), "base_drift": base_drift}
@@ -126,7 +134,8 @@ def _write_weights(
             weight = layers[tensor.key].get_delta_weight("default").add_(rounded(weight) if keep_rounding else weight)
         return weight.to(written).contiguous()
 
-    for name, keys in split.filename_to_tensors.items():
+    for number, (name, keys) in enumerate(split.filename_to_tensors.items(), 1):
+        say(f"Merging, 2 of 3: writing file {number} of {len(split.filename_to_tensors)}.")
         try:
             save_file({key: merged(by_key[key]) for key in keys}, folder / name, metadata={"format": "pt"})
         except SafetensorError as error:  # Its way to say that the disk is full.

@@ -154,6 +154,22 @@ def test_drift_from_the_model_in_training_is_reported(tmp_path):
     assert trained.merge(trained_logprobs=shifted.tolist())["logprob_drift"] == pytest.approx(0.1, abs=0.01)
 
 
+@pytest.mark.parametrize("in_4bit", [False, True])
+def test_a_merge_into_other_weights_than_were_trained_on_fails(tmp_path, in_4bit):
+    trained = train(tmp_path)
+    llama(initializer_range=0.5).bfloat16().save_pretrained(tmp_path / "base")
+    with pytest.raises(KitError, match="nats a token from the model that was trained"):
+        trained.merge(trained_in_4bit=in_4bit)
+    assert names(tmp_path) == ["adapter", "base"]
+
+
+def test_a_merge_says_how_far_it_is(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(merging, "SHARD_BYTES", 20_000)
+    train(tmp_path).merge()
+    said = re.findall(r"Merging, (\d) of 3(?:: writing file (\d of \d))?", capsys.readouterr().err)
+    assert said == [("1", ""), ("2", "1 of 3"), ("2", "2 of 3"), ("2", "3 of 3"), ("3", "")]
+
+
 @pytest.mark.parametrize(("limit", "kept"), [(0.0, True), (9.0, False)])
 def test_a_4_bit_adapter_that_does_not_carry_over_keeps_its_bases_rounding(tmp_path, monkeypatch, limit, kept):
     from peft import PeftModel
@@ -165,6 +181,7 @@ def test_a_4_bit_adapter_that_does_not_carry_over_keeps_its_bases_rounding(tmp_p
     # With gradients on, bitsandbytes computes as it does in training, and not with its CPU inference kernel.
     in_training = PeftModel.from_pretrained(base, tmp_path / "adapter")(torch.tensor([PROBE])).logits[0].detach()
     monkeypatch.setattr("kit.store.export.merge.MOST_DRIFT", limit)
+    monkeypatch.setattr(merging, "FAILING_DRIFT", max(limit, 0.5))
     figures = trained.merge(trained_logprobs=scores(in_training), trained_in_4bit=True)
     assert figures["kept_rounding"] == kept
     assert figures["base_drift"] > 0.05
@@ -301,7 +318,7 @@ def test_a_checkpoint_larger_than_the_memory_bound_is_merged_within_it(tmp_path)
         model.save_pretrained(tmp_path / "adapter", state_dict=weights, save_embedding_layers=False)
         save_tokenizer(tmp_path / "adapter")
         code = (
-            "from pathlib import Path; from kit.store.export.merge import merge;"
+            "from pathlib import Path; from kit.store.export import merge as m; merge, m.FAILING_DRIFT = m.merge, 99;"
             f"root = Path({str(tmp_path)!r});"
             "merge(root / 'adapter', root / 'out', base=str(root / 'base'), revision=None, "
             "probe=list(range(32)) * 4, trained_logprobs=[0.0] * 127);"
