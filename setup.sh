@@ -24,4 +24,6 @@ echo "Installing into .venv; the first time takes a few minutes." >&2
 # uv is ten times as fast, but reads none of pip's settings, so pip remains for where it fails.
 { install uv && .venv/bin/uv pip install --quiet --python .venv/bin/python --editable ".[$extras]"; } ||
   install --editable ".[$extras]"
+# Unsloth brings an xformers that is built for another torch, and does without it.
+[[ $extras != *gpu ]] || .venv/bin/python -m pip uninstall --quiet --yes xformers >&2
 echo "Ready. To use plain \`python -m kit\`, run: source .venv/bin/activate" >&2

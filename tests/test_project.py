@@ -28,12 +28,13 @@ def test_requirements_txt_agrees_with_pyproject():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_opens_with_the_one_set_up_cell_and_a_form_and_ships_no_output(name):
+def test_a_notebook_opens_with_the_one_set_up_cell_and_a_form_and_says_where_its_outputs_were_made(name):
     nbformat.validate(NOTEBOOKS[name])
     set_up, settings, *_ = code = [cell for cell in NOTEBOOKS[name]["cells"] if cell["cell_type"] == "code"]
     assert set_up["source"] == files.setup_cell()["source"], "Run `python -m kit stamp`."
-    assert not any(cell["outputs"] for cell in code)
-    assert "widgets" not in NOTEBOOKS[name]["metadata"]
+    assert any(cell["outputs"] for cell in code) == any(cell["id"] == files.RAN_ON for cell in NOTEBOOKS[name]["cells"])
+    # GitHub renders no notebook with widgets' state, and a view without it waits for ever.
+    assert "jupyter.widget" not in json.dumps(NOTEBOOKS[name])
     fields = re.findall(r"^\w+ = (.*?)  # @param", "".join(settings["source"]), re.M)
     assert fields
     for default in fields:

@@ -14,7 +14,7 @@ def add_commands(command: AddCommand) -> None:
     notebook = command(_notebook, "Write a notebook that carries the kit inside it, to upload to Colab or Kaggle.")
     notebook.add_argument("task", help="a built-in task such as ad-review; your-own-task; or file.py:name")
     notebook.add_argument("--out", type=Path, metavar="FILE", required=True, help="the .ipynb file to write")
-    stamping = command(_stamp, "In a checkout, write the set-up cell into every notebook, and the badges.")
+    stamping = command(_stamp, "In a checkout, renew the set-up cells, the self-contained notebooks and the badges.")
     stamping.add_argument("url", nargs="?", help="the repository's public address; left out, it stays as it is")
     stamping.add_argument("--branch", default="main", help="the branch or tag that notebooks open and install")
 

@@ -9,6 +9,8 @@ from kit.core.errors import KitError
 Notebook = dict[str, Any]
 PACKAGE = Path(__file__).parents[2]
 SETUP_CELL = Path("app/notebook/setup_cell.py")
+# The id of the cell that says where a notebook's outputs were made.
+RAN_ON = "ran-on"
 
 
 def checkout() -> Path | None:
@@ -45,10 +47,21 @@ def read(path: Path) -> Notebook:
     return notebook
 
 
+def without_outputs(notebook: Notebook) -> Notebook:
+    cleared = {"execution_count": None, "outputs": []}
+    cells = [
+        own | cleared if own["cell_type"] == "code" else own for own in notebook["cells"] if own.get("id") != RAN_ON
+    ]
+    return notebook | {"cells": cells}
+
+
+def text_of(notebook: Notebook) -> str:
+    return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+
+
 def write(path: Path, notebook: Notebook) -> None:
-    text = json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", newline="\n")
+        path.write_text(text_of(notebook), encoding="utf-8", newline="\n")
     except OSError as error:
         raise KitError(f"Cannot write {path} ({error.strerror}). Name another file.") from None

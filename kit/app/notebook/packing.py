@@ -2,6 +2,7 @@
 
 import base64
 import json
+import lzma
 import re
 import tokenize
 from pathlib import Path
@@ -13,20 +14,24 @@ from kit.core.errors import KitError
 
 _UNPACK = """# @title The kit itself, as a wheel for the next cell to install
 import base64
+import lzma
 
 with open("{name}", "wb") as wheel:
-    wheel.write(base64.b64decode("{content}"))
+    wheel.write(lzma.decompress(base64.b64decode("{content}")))
 """
 # As Colab, JupyterLab and Kaggle each say it.
 _HIDDEN = {"cellView": "form", "jupyter": {"source_hidden": True}, "_kg_hide-input": True}
 
 
 def packed_notebook(task: str) -> files.Notebook:
-    notebook = _for_own_task(task) if ":" in task else files.read(_shipped(task))
-    unpack = _UNPACK.format(name=WHEEL_NAME, content=base64.b64encode(build_wheel()).decode())
-    place = files.first_code(notebook)
-    notebook["cells"][place : place + 1] = [files.cell("code", "wheel", unpack, **_HIDDEN), files.setup_cell()]
-    return notebook
+    return with_kit(_for_own_task(task) if ":" in task else files.without_outputs(files.read(_shipped(task))))
+
+
+def with_kit(notebook: files.Notebook) -> files.Notebook:
+    unpack = _UNPACK.format(name=WHEEL_NAME, content=base64.b64encode(lzma.compress(build_wheel())).decode())
+    cells = list(notebook["cells"])
+    cells.insert(files.first_code(notebook), files.cell("code", "wheel", unpack, **_HIDDEN))
+    return notebook | {"cells": cells}
 
 
 def _shipped(task: str) -> Path:

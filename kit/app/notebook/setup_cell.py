@@ -14,11 +14,13 @@ if not has_gpu and (on_kaggle or "COLAB_RELEASE_TAG" in os.environ):
     print(f"The GPU is off, so a tiny model will train, slowly. Choose {menu}, and Run all again.")
 # Reversed, so that of two copies the one that Python imports is kept.
 present = {(own.name or "").lower().replace("_", "-"): own.version for own in [*metadata.distributions()][::-1]}
+# An old torchao breaks peft.
+unwanted = ["torchao"] * (tuple(map(int, present.get("torchao", "1.0").split(".")[:2])) < (0, 16))
 pip = [sys.executable, "-m", "pip", "--quiet", "--retries=2"]
 if "grpo-kit" not in present or (has_gpu and "unsloth" not in present):
-    found = sorted(glob.glob("grpo_kit-*.whl"), key=os.path.getmtime)[::-1] + [".."] * os.path.exists("../kit/task.py")
+    found = sorted(glob.glob("grpo_kit-*.whl"), key=os.path.getmtime)[::-1] + [".."] * os.path.exists("../kit/py.typed")
     if not (source := f"file://{os.path.abspath(found[0])}".replace(" ", "%20") if found else KIT_SOURCE):
-        raise SystemExit("This copy cannot find the kit. Upload the one that `python -m kit notebook TASK` writes.")
+        raise SystemExit("This copy cannot find the kit. Open one from notebooks/standalone, which has it inside.")
     # The kernel has loaded these, or they are built for this machine's GPU.
     kept = ("torch", "torchvision", "torchaudio", "numpy", "pillow", "matplotlib", "ipywidgets", "ipython")
     pins = [f"{name}=={present[name]}" for name in kept if name in present]
@@ -28,5 +30,7 @@ if "grpo-kit" not in present or (has_gpu and "unsloth" not in present):
         print(done.stderr.decode(errors="replace")[-1500:])
         remedy = "Switch on Settings > Internet (it needs a verified phone)" if on_kaggle else "Check the connection"
         raise SystemExit(f"The install failed. {remedy}, and Run all again.")
-if tuple(map(int, present.get("torchao", "1.0").split(".")[:2])) < (0, 16):
-    subprocess.run([*pip, "uninstall", "--yes", "torchao"], check=True)  # An old one breaks peft, and is not needed.
+    # Unsloth brings builds of these for another torch, and does without them.
+    unwanted += [name for name in ("torchao", "xformers") if has_gpu and name not in present]
+if unwanted:
+    subprocess.run([*pip, "uninstall", "--yes", *unwanted], check=True, capture_output=True)

@@ -1,22 +1,28 @@
-"""Writing the set-up cell, and the repository's address, wherever they appear in a checkout."""
+"""Renewing what a checkout derives: the set-up cells, the self-contained notebooks and the README's badges."""
 
 import re
 from pathlib import Path
 from urllib.parse import quote
 
 from kit.app.notebook import files
+from kit.app.notebook.packing import with_kit
 from kit.core.errors import KitError
 
 _ADDRESS = re.compile(r"(?:https://|git@)(?P<host>[\w.-]+(?::\d+)?)[/:](?P<path>[\w.~-]+(?:/[\w.~-]+)+)")
 _SOURCE = re.compile(r'^KIT_SOURCE = ".*?"', re.MULTILINE)
-# A table's link to a notebook, and the badges that it has already.
-_LINK = re.compile(r"^(\|.*?\]\((notebooks/[\w-]+\.ipynb)\))(?: \[!\[Open in \w+\]\(\S+?\)\]\(\S+?\))*", re.MULTILINE)
+# A link to a notebook in a table or a list, and the badges that it has already.
+_LINK = re.compile(
+    r"^([|-].*?\]\((notebooks/[\w/-]+\.ipynb)\))(?: \[!\[Open in \w+\]\(\S+?\)\]\(\S+?\))*", re.MULTILINE
+)
+# The notebooks that are also kept with the kit inside them.
+STANDALONE = "0[12]_*.ipynb"
 
 
 def stamp(root: Path, url: str | None = None, branch: str = "main") -> list[Path]:
     """Returns the files that changed. Without `url`, the address stays as it is."""
     source, readme, paths = root / "kit" / files.SETUP_CELL, root / "README.md", sorted(root.glob("notebooks/*.ipynb"))
-    before = {path: path.read_bytes() for path in (source, readme, *paths)}
+    copies = {path: path.parent / "standalone" / path.name for path in paths if path.match(STANDALONE)}
+    before = {path: path.exists() and path.read_bytes() for path in (source, readme, *paths, *copies.values())}
     notebooks = {path: files.read(path) for path in paths}
     if url is not None:
         address = _address(url, branch)
@@ -26,6 +32,9 @@ def stamp(root: Path, url: str | None = None, branch: str = "main") -> list[Path
     for path, notebook in notebooks.items():
         notebook["cells"][files.first_code(notebook)] = files.setup_cell(root / "kit")
         files.write(path, notebook)
+    # Last, as the wheel holds the other notebooks.
+    for path, copy in copies.items():
+        files.write(copy, with_kit(notebooks[path]))
     return [path for path, content in before.items() if path.read_bytes() != content]
 
 

@@ -17,12 +17,14 @@ _LEFT_OUT = re.compile(r"/\.|/__pycache__/|^kit/app/notebook/shipped")
 
 
 def build_wheel() -> bytes:
-    """The same source gives the same bytes."""
+    """The same source gives the same bytes. They are not compressed: that is better done to the whole."""
     paths = {path.relative_to(files.PACKAGE.parent).as_posix(): path for path in files.PACKAGE.rglob("*")}
     contents = {
         name: path.read_bytes() for name, path in paths.items() if path.is_file() and not _LEFT_OUT.search(name)
     }
-    contents |= {f"kit/app/notebook/shipped/{path.name}": path.read_bytes() for path in files.shipped()}
+    for path in files.shipped():
+        notebook = files.without_outputs(files.read(path))
+        contents[f"kit/app/notebook/shipped/{path.name}"] = files.text_of(notebook).encode()
     description, licence = _description()
     contents[f"{_INFO}/METADATA"] = description.encode()
     contents[f"{_INFO}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: grpo-kit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -34,7 +36,7 @@ def build_wheel() -> bytes:
         for name in sorted(contents, key=lambda name: (name.startswith(_INFO), name)):
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, contents[name], zipfile.ZIP_DEFLATED, 9)
+            archive.writestr(entry, contents[name])
     return buffer.getvalue()
 
 

@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,11 +51,11 @@ def set_up(monkeypatch, tmp_path):
 
 def test_set_up_installs_the_wheel_beside_it_and_keeps_the_platforms_packages(set_up, capsys):
     Path(WHEEL_NAME).touch()
-    stamped = SET_UP.replace('KIT_SOURCE = ""', 'KIT_SOURCE = "git+https://example.org/a/b"')
+    stamped = re.sub('KIT_SOURCE = ".*?"', 'KIT_SOURCE = "git+https://example.org/a/b"', SET_UP)
     install, uninstall = set_up(COLAB, gpu=True, environment=["COLAB_RELEASE_TAG"], cell=stamped)
     kept = ["torch==2.11.0+cu128", "numpy==2.1.3", "pillow==11.3.0", "ipywidgets==7.7.1"]
     assert install == ["install", f"grpo-kit[gpu] @ {Path(WHEEL_NAME).resolve().as_uri()}", *kept]
-    assert uninstall == ["uninstall", "--yes", "torchao"]
+    assert uninstall == ["uninstall", "--yes", "torchao", "xformers"]
     assert "GPU is off" not in capsys.readouterr().out
 
 
@@ -62,8 +63,14 @@ def test_set_up_does_nothing_where_the_kit_is_installed(set_up):
     assert set_up({"grpo_kit": "0.1.0", "torchao": "0.16.0"}) == []
 
 
+def test_set_up_installs_the_checkout_that_it_is_in(set_up, monkeypatch):
+    monkeypatch.chdir(ROOT / "notebooks")
+    monkeypatch.setattr("glob.glob", lambda pattern: [])
+    assert set_up({}) == [["install", f"grpo-kit @ {ROOT.as_uri()}"]]
+
+
 def test_set_up_never_asks_an_index_for_the_kit_by_name(set_up):
-    with pytest.raises(SystemExit, match="python -m kit notebook"):
+    with pytest.raises(SystemExit, match="notebooks/standalone"):
         set_up(COLAB, cell=SET_UP.replace("if found else KIT_SOURCE", 'if found else ""'))
 
 
@@ -99,7 +106,7 @@ def stamped_cell(root):
 
 
 def test_a_stamp_replaces_the_one_before_and_outlives_a_change_of_the_cell(checkout, set_up):
-    assert len(stamp(checkout, "git@github.com:old/name.git")) == 3
+    assert len(stamp(checkout, "git@github.com:old/name.git")) == 4
     stamp(checkout, "https://github.com/me/my.kit/", "v1.0")
     assert stamp(checkout, "https://github.com/me/my.kit.git", "v1.0") == []
     prose, _, row = (checkout / "README.md").read_text().splitlines()
@@ -109,9 +116,18 @@ def test_a_stamp_replaces_the_one_before_and_outlives_a_change_of_the_cell(check
     assert row.endswith(f"welcome?src=https://github.com/{page} | Adverts |")
     with (checkout / "kit/app/notebook/setup_cell.py").open("a") as source:
         source.write("# A new last line.\n")
-    assert stamp(checkout) == [checkout / "notebooks/01_ad_review.ipynb"]
+    assert stamp(checkout) == [checkout / f"notebooks/{place}01_ad_review.ipynb" for place in ("", "standalone/")]
     assert stamped_cell(checkout).endswith("# A new last line.")
     assert set_up({}, cell=stamped_cell(checkout)) == [["install", "grpo-kit @ git+https://github.com/me/my.kit@v1.0"]]
+
+
+def test_renewing_keeps_the_outputs(checkout):
+    notebook = files.read(plain := checkout / "notebooks/01_ad_review.ipynb")
+    shown = [{"name": "stdout", "output_type": "stream", "text": ["From a real run."]}]
+    next(cell for cell in notebook["cells"] if cell["id"] == "train")["outputs"] = shown
+    files.write(plain, notebook)
+    stamp(checkout)
+    assert [path.read_text("utf-8").count("From a real run.") for path in checkout.rglob("*.ipynb")] == [1, 1]
 
 
 def test_another_host_gets_no_badges_as_they_open_only_github(checkout):

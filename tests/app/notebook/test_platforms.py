@@ -1,4 +1,4 @@
-"""The notebook that carries the kit, in new environments with Colab's and Kaggle's Python and packages.
+"""The committed self-contained notebook, alone, in new environments with Colab's and Kaggle's Python and packages.
 
 They need `uv`, and `python3.13` and `python3.12` on PATH, or their paths in KIT_TEST_COLAB and KIT_TEST_KAGGLE.
 A Python that already has the platform's torch saves its download.
@@ -15,7 +15,6 @@ import pytest
 from nbclient import NotebookClient
 from playwright.sync_api import expect
 
-from kit.app.cli import main
 from kit.engine.shapes import CPU_MODEL
 from tests.app.notebook.lab import chromium_page, jupyter
 
@@ -80,8 +79,7 @@ def test_upload_and_run_all(platform, tmp_path, monkeypatch):
     for name, value in {"JUPYTER_PATH": str(tmp_path), "KIT_SHORT": "1", **dict.fromkeys(marks, "1")}.items():
         monkeypatch.setenv(name, value)
 
-    assert main(["notebook", "ad-review", "--out", str(tmp_path / "upload.ipynb")]) == 0
-    notebook = nbformat.read(tmp_path / "upload.ipynb", 4)
+    notebook = nbformat.read(Path(__file__).parents[3] / "notebooks/standalone/01_ad_review.ipynb", 4)
     cells = {cell.id: cell for cell in notebook.cells}
     cells["settings"].source += f"\nMODEL = {MODEL!r}"
     notebook.cells.append(nbformat.v4.new_code_cell("print(kit.__file__, run.merge())"))
@@ -115,6 +113,7 @@ def assert_the_gpu_stack_installs_beside_them(python, platform, set_up, folder):
     print("ADDED", {name: version for name, version in after.items() if before.get(name) != version})
     assert [after[name] for name in (*KEPT, "torchvision")] == [before[name] for name in (*KEPT, "torchvision")]
     assert {"unsloth", "bitsandbytes"} <= after.keys()
+    assert (after["unsloth_zoo"], "xformers" in after, "torchao" in after) == ("2026.12.13", False, False)
 
 
 def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
