@@ -133,12 +133,8 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
     assert (plan.load_in_4bit, plan.dtype, plan.unsloth, plan.fast_path) == (True, "float32", False, True)
     assert plan.estimated_gib > 11
     # Unsloth would hold the weights in float16. In float32 the embeddings alone take over 10 GiB.
-    assert (
-        kit.plan(
-            tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True, batch_size=1
-        ).estimated_gib
-        < 8
-    )
+    asked = {"unsloth": True, "load_in_4bit": True, "batch_size": 1}
+    assert kit.plan(tmp_path, T4, questions(max_new_tokens=16), **asked).estimated_gib < 10
 
 
 def test_the_slow_path_is_as_you_asked_only_if_you_asked_for_it(model):

@@ -13,7 +13,7 @@ from kit.engine.sampling.reference import ReferenceSampler
 from kit.engine.vision import Patch
 from kit.envs.rollouts import roll_out
 from tests.engine.fast.test_equality import assert_learners_agree, scores_and_gradient, tokens
-from tests.tiny import right_letter, tiny_policy, tiny_vision_model
+from tests.tiny import letter_task, right_letter, tiny_policy, tiny_vision_model
 
 T4 = kit.Hardware("Tesla T4", 14.7, (7, 5))
 
@@ -203,3 +203,13 @@ def test_a_7b_qwen_vl_takes_steps_through_unsloth_in_4_bit_under_a_t4s_memory(tm
     assert json.loads((run.path / "run.json").read_text())["path"] == "fast, with CUDA graphs"
     assert any(row["grad_norm"] and not row["skipped"] for row in run.metrics)
     assert run.metrics[-1]["peak_gib"] < 14.5
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_task_without_pictures_loads_no_tower_and_samples_in_one_batch(tiny_vision, fast_path):
+    policy, batches = tiny_policy(tiny_vision, task=letter_task(), fast_path=fast_path), []
+    assert not any("vision" in name for name, _ in policy.model.named_parameters())
+    assert policy.path == ("fast" if fast_path else "reference")
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: batches.append(len(ids[0])))
+    policy.sample([policy.chat.context("Hi")] * 8, list("abcdefgh"), policy.decoding(2))
+    assert fast_path or set(batches) == {8}
