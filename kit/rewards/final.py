@@ -20,7 +20,8 @@ _PLACEHOLDER = re.compile(
 )
 # Words before "answer" and after "answer is" with which a reply talks about the answer that it gave.
 _ABOUT = re.compile(
-    r"\b(?:this|that|your|each|an?|(?:if|why|how|whether|hope|sure|of|for|behind|(?:check|verify|explain|confirm)\w*)"
+    r"\b(?:this|that|your|each|an?|of|why this is the"
+    r"|(?:if|why|how|whether|hope|sure|of|for|behind|(?:check|verify|explain|confirm)\w*)"
     r" (?:the|my|our)(?: final)?) $",
     re.I,
 )
@@ -28,6 +29,8 @@ _REMARK = re.compile(
     r"(?:[a-z]+ly )?(?:(?:in)?correct|right|wrong|(?:un)?clear|\w+ful|valid|reasonable|exact|unique|above|\w{4,}ed)$"
     r"|(?!(?:[a-z]+ly|about|around|equal|option|choice|therefore|thus|indeed|in fact|not)\b)[a-z]+ \S+ \S"
 )
+# A number, a formula, an option's letter, or the word that there is none.
+_VALUE = re.compile(r"(?!not )(?:.*[\d\\]|\W*[A-Z]\b(?! [a-z])|\W*[b-h]\W*$|(?i:no|none|impossible|undefined|zero)\b)")
 _PLAIN_HASHES = re.compile(r"^####[ \t]*+(.++)\Z", re.M)
 # A reason or a full stop ends the answer, but not the stop of "St." or one before a second thought.
 _END = re.compile(r"\n|(?<![A-Z])(?<![A-Z][a-z])\.[ \t](?!\s*+(?i:or|maybe|perhaps)\b)|,? (?:because|since)\b")
@@ -66,14 +69,18 @@ def _tagged(text: str) -> str | None:
 
 
 def _marked(text: str) -> str | None:
-    answers, mentions = [], []
+    answers: list[str] = []
+    mentions: list[str] = []
     for mark in list(_MARK.finditer(text))[-MARKS_READ:]:
         rest = text[mark.end() :].lstrip("* \t\r\n")
         display = re.match(r"\$\$(.*?)\$\$|\\\[(.*?)\\\]", rest, re.S)
         answer = (display[1] or display[2] or "" if display else _END.split(rest, maxsplit=1)[0]).strip()
         about = _ABOUT.search(text, max(0, mark.start() - 40), mark.start())
         remark = _REMARK.match(answer.rstrip(".!")) if mark["is"] else mark["heading"] is not None and _in_prose(mark)
-        (mentions if about or remark or (answer and _PLACEHOLDER.fullmatch(answer)) else answers).append(answer)
+        # After a value, words alone describe it: "the answer is in dollars".
+        describes = answer and answers and _VALUE.match(answers[-1]) and not _VALUE.match(answer)
+        echo = answer and _PLACEHOLDER.fullmatch(answer)
+        (mentions if about or remark or describes or echo else answers).append(answer)
     return answers[-1] if answers else mentions[0] if mentions else None
 
 

@@ -12,7 +12,9 @@ from kit.rewards.worker import equivalent
 
 _WORD = re.compile(r"(?<![\\a-zA-Z{])[a-zA-Z]{3,}")
 # Read as algebra, words would equal their anagrams, 9:45 would equal 3:15, and dates and numerals would lose digits.
-_LITERAL = re.compile(r"^[a-zA-Z' ]{4,}$|\d:\d\d(?!\d)|\d\}?_|\d\.\d+\.\d|^\d+([-/])\d+\1\d+$|\\[lc]?dots|\.\.\.")
+_LITERAL = re.compile(
+    r"^[a-zA-Z' ]{4,}$|[a-z]'|\d:\d\d(?!\d)|\d\}?_|\d\.\d+\.\d|^\d+([-/])\d+\1\d+$|\\[lc]?dots|\.\.\."
+)
 _NAMED = re.compile(r"^(?:[a-zA-Z]|\\[a-zA-Z]+)(?:_\{?\w+\}?)? ?= ?")
 
 

@@ -10,7 +10,7 @@ _QUOTES = str.maketrans("‘’“”", "''\"\"")
 _FONT = r"\\(?:text(?:bf|it|rm|tt|sf|normal)?|math(?:rm|bf|it|sf|tt)|mbox|emph|underline|boldsymbol|boxed) ?\{"
 # What stands around a whole answer: Markdown, quotation marks, a full stop, LaTeX's delimiters and its fonts.
 _DRESS = re.compile(
-    r"```\w*+ (.+) ```|[*`\"']++(.+)|(.*[^*`\"'.])[*`\"'.]++|\$\$?([^$]+)\$\$?|\\[(\[]((?:(?!\\[)\]]).)+)\\[)\]]"
+    r"```\w*+ (.+) ```|[*`\"]++(.+)|(.*[^*`\".])[*`\".]++|'(.+)'|\$\$?([^$]+)\$\$?|\\[(\[]((?:(?!\\[)\]]).)+)\\[)\]]"
     rf"|{_FONT}((?:[^{{}}]|\{{[^{{}}]*\}})+)\}}"
 )
 _BRACKETS = re.compile(r"(?:\(|\[\[?|\{|<|__?)((?=.*[^\W_])[^()\[\]{}<>,]+?)(?:\)|\]\]?|\}|>|__?)")
@@ -39,10 +39,11 @@ _REWRITES = [
         (r"(?<![\\a-zA-Z])pi\b", r"\\pi "),
     ]
 ]
+_SHORT_UNITS = "[ckm]?m|[km]g|m[lL]|ft|in|lb|oz|hr|sq"
 _UNIT = re.compile(
     r"(?<=[\w})]) ?(?:\\text\{ ?(?P<set>[a-zA-Z][a-zA-Z ./]*)\}"
-    r"|(?<=[\d}] )\((?P<noted>[a-zA-Z][a-zA-Z ./'-]++|[mgLCF])\)"
-    r"|(?<=[\d}] )(?P<bare>(?:[a-zA-Z]{3,}|[ckm]?m|[km]g|m[lL]|ft|in|lb|oz|hr|sq)(?:[ /][a-zA-Z]+){0,3}))"
+    rf"|(?<=[\d}}] )\((?P<noted>[a-zA-Z][a-zA-Z ./'-]{{2,}}+|{_SHORT_UNITS}|[gLCF]|[KMGT]B)\)"
+    rf"|(?<=[\d}}] )(?P<bare>(?:[a-zA-Z]{{3,}}|{_SHORT_UNITS})(?:[ /][a-zA-Z]+){{0,3}}))"
     r"(?P<power>\^\{?[23]\}?)?$"
 )
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}

@@ -41,6 +41,7 @@ UNEQUAL = pairs(r"""
     listen | silent ;; 52_9 | 52_8 ;; 4:30 am | 4:30 pm ;; |x| | x ;; R | r ;; -\infty | \infty ;; 1,5 | 15
     5 \text{ apples or } 6 \text{ pears} | 5 ;; 1 + | 1 ;; 2024-01-02 | 2021 ;; 10^{10^{10}} | 1
     8 | 9 (apples) ;; 5 \text{ m} | 5 (cm) ;; 5, 3 | 3 (ft); 5 (ft) ;; 3 | 3; 5 ;; 2 | 2 (x) ;; 5 (or six) | 5
+    f' | f ;; 2 (ab) | 2
 """)
 
 

@@ -149,6 +149,13 @@ def test_every_reward_undresses_alike_and_ignores_a_later_mention(reward, right,
         assert reward([form % right, form % wrong], [right, right]) == [1, 0], form
 
 
+@pytest.mark.parametrize(
+    "remark", ["Note: the answer is in dollars.", "The answer is positive.", "The answer is not 30."]
+)
+def test_words_about_a_value_do_not_displace_it(remark):
+    assert numeric_match([f"Answer: 31\n{remark}", "Answer: 31\nNo, the answer is none"], [31, 31]) == [1, 0]
+
+
 def test_dress_that_is_the_point_stays():
     assert choice_match([r"\boxed{\textbf{(C) } 40}"], ["C"]) == [1]
     assert exact_match(["5", "()", "init", "5", "C"], ["[5]", "[]", "__init__", "$5", "C++"]) == [0] * 5
