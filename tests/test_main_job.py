@@ -12,7 +12,7 @@ import pytest
 import kit
 from kit.core.episodes import Turn
 from kit.engine.shapes import CPU_MODEL
-from kit.envs.rollouts import Game
+from kit.envs.games import Game
 
 pytestmark = pytest.mark.slow
 MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)

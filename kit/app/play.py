@@ -9,7 +9,8 @@ from kit.core.actions import content_text
 from kit.core.episodes import Observation, Row, Turn, as_messages, expert_reply
 from kit.core.errors import KitError, in_notebook
 from kit.core.images import image_key, images_in, open_image
-from kit.envs.rollouts import Game, open_game
+from kit.envs.games import Game
+from kit.envs.rollouts import open_game
 from kit.envs.task import GrammarSpec, Task
 from kit.report.text import format_hint
 

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 Row = dict[str, Any]
 Message = dict[str, Any]
-# A string is the next user message. A list of chat messages starts a fresh context.
+# A string is the next user message. A list of chat messages starts a fresh context, unless `appends` says otherwise.
+# Its first message may carry two keys of the kit's own: "append", and "tools" with the schemas to show.
 Observation = str | list[Message]
 # An episode as `Episode.record` gives it.
 Record = dict[str, Any]
@@ -23,19 +24,21 @@ class Step:
     `reward` is what training maximises, and `parts` breaks it down by name for the plots.
     `success` is the true outcome, given with the last step: evaluation reports it, and nothing else.
     `turn_reward` judges this turn alone, and is no part of the episode's reward. `info` is kept in the turn's record.
+    `failure` says that the reply broke the environment, and how: the episode gets its group's lowest reward.
     """
 
-    observation: Observation | None = None
+    observation: Observation | Message | None = None
     reward: float = 0.0
     done: bool = False
     success: bool | None = None
     parts: Mapping[str, float] = field(default_factory=dict)
     turn_reward: float | None = None
     info: Mapping[str, Any] = field(default_factory=dict)
+    failure: str | None = None
 
 
 class Env(Protocol):
-    """One episode. May also have `close()`, and `expert()`, which gives a right reply to the current observation."""
+    """One episode. May also have `close()`, `chat_tools`, and `expert()`, which gives a right reply."""
 
     def reset(self, row: Row) -> Observation: ...
 
@@ -44,6 +47,27 @@ class Env(Protocol):
 
 def as_messages(observation: Observation) -> list[Message]:
     return [{"role": "user", "content": observation}] if isinstance(observation, str) else observation
+
+
+def appends(messages: list[Message]) -> bool:
+    """Whether these messages go on with the conversation. No conversation begins with a tool's result."""
+    return messages[0].get("role") == "tool" or bool(messages[0].get("append"))
+
+
+def bare(observation: Observation) -> list[Message]:
+    """Its messages, without the kit's own keys."""
+    return [{k: v for k, v in message.items() if k not in ("append", "tools")} for message in as_messages(observation)]
+
+
+def with_tools(observation: Observation, tools: list[dict[str, Any]] | None) -> Observation:
+    if not tools:
+        return observation
+    first, *rest = as_messages(observation)
+    return [first | {"tools": tools}, *rest]
+
+
+def tools_of(observation: Observation) -> list[dict[str, Any]] | None:
+    return as_messages(observation)[0].get("tools")
 
 
 def expert_reply(env: Any) -> str | None:
@@ -101,9 +125,13 @@ class Episode:
 
     row: Row
     turns: list[Turn] = field(default_factory=list)
-    # None where the environment never said.
+    # None where it is not known.
     success: bool | None = None
     lost: str | None = None
+    # How the model's own output broke a reward, an environment or a tool. Such an episode is scored.
+    failure: str | None = None
+    # An expert or a gold answer played it, and not the model.
+    guided: bool = False
 
     @property
     def reward(self) -> float:
@@ -121,14 +149,26 @@ class Episode:
         """How many tokens the model wrote."""
         return sum(len(turn.tokens) for turn in self.turns)
 
+    @property
+    def cut_off(self) -> bool:
+        return any(turn.cut_off for turn in self.turns)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """What its rewards passed to `log_metric`."""
+        return dict(self.turns[-1].info.get("log_metric", {})) if self.turns else {}
+
     def record(self, ids: bool = False) -> Record:
         """The episode as the run folder stores it: text and scores, and if asked the ids too."""
         return {
             "row": self.row,
             "reward": self.reward,
             "parts": self.parts,
-            "success": bool(self.success),
+            "success": self.success,
             "lost": self.lost,
+            "cut_off": self.cut_off,
+            **({"failure": self.failure} if self.failure else {}),
+            **({"guided": True} if self.guided else {}),
             "tokens": self.length,
             "turns": [turn.record(ids) for turn in self.turns],
         }

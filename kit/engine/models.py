@@ -15,6 +15,7 @@ from kit.core.errors import KitError, say
 from kit.engine.adapters import SCALE
 from kit.engine.families import PROJECTIONS
 from kit.engine.planning import Plan
+from kit.engine.sampling.templates import NO_TEMPLATE
 from kit.engine.shapes import CPU_VISION_MODEL, Shape, config_path, read_shape
 
 # Of a vision-language model, only the language model trains, and only it is quantised.
@@ -48,14 +49,16 @@ def import_stack(plan: Plan) -> Any:
     return unsloth.FastVisionModel if read_shape(plan.model).tower else unsloth.FastLanguageModel
 
 
-def load_model(plan: Plan, revision: str | None, seed: int, **unsloth_options: Any) -> tuple[Any, Any]:
+def load_model(
+    plan: Plan, revision: str | None, seed: int, has_template: bool = False, **unsloth_options: Any
+) -> tuple[Any, Any]:
     """The model, whose only trainable weights are a float32 adapter, and its tokenizer or processor."""
     unsloth, shape = import_stack(plan), read_shape(plan.model)
     say(f"Loading {plan.model}")
     # The tokenizer is the model's own: Unsloth edits the one that it returns.
     processor = _processor(plan, revision)
-    if not processor.chat_template:
-        raise KitError(f"{plan.model} has no chat template. Choose its instruction-tuned version.")
+    if not (processor.chat_template or has_template):
+        raise KitError(f"{plan.model} {NO_TEMPLATE}")
     with contextlib.redirect_stdout(sys.stderr):
         model = (
             _with_unsloth(unsloth, plan, shape, revision, seed, unsloth_options)

@@ -44,7 +44,8 @@ class Policy:
         loader_options: dict[str, Any] | None = None,
     ) -> None:
         self.plan = plan
-        self.model, self.processor = load_model(plan, revision, seed, **loader_options or {})
+        has_template = bool((template_options or {}).get("chat_template"))
+        self.model, self.processor = load_model(plan, revision, seed, has_template, **loader_options or {})
         self.tokenizer = self.processor.tokenizer if plan.image_side else self.processor
         self.model.eval()
         self.chat = Chat(self.tokenizer, self.model.generation_config.eos_token_id, **template_options or {})
@@ -121,6 +122,7 @@ class Policy:
 
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(str(folder), save_embedding_layers=False)
+        self.processor.chat_template = self.tokenizer.chat_template
         self.processor.save_pretrained(str(folder))
         if self.vision:
             # Older readers take the picture's size from this file, which would otherwise be the base model's.

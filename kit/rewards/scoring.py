@@ -1,42 +1,44 @@
-"""Call the user's reward functions, each in the shape that it was written for."""
+"""Calling the user's reward functions, and telling an outage from a reply that breaks them."""
 
-import asyncio
 import functools
-import inspect
 import itertools
 import math
 import numbers
-import re
-import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kit.core.actions import content_text
+from kit.core.blame import Crash, OwnFault, describe, is_outage, may_pass, retry_beside
 from kit.core.episodes import Row
 from kit.core.errors import EnvUnavailable, KitError, say
+from kit.core.waiting import call_all
+from kit.rewards.arguments import Sample, Signature
 
 Reward = Callable[..., Any]
 Weighted = Reward | tuple[Reward, float]
 Rewards = Weighted | Iterable[Weighted] | Mapping[str, Weighted]
 
-# What a function may call the reply, most certain first: beside `completion`, `response` is a column.
-_MANY = ("completions", "replies", "responses", "outputs", "texts")
-_ONE = ("completion", "reply", "response", "output", "text")
-_REPLY_NAMES = [name for pair in zip(_MANY, _ONE, strict=True) for name in pair]
-_UNSCORED = object()
-# Matched by name, so that httpx, requests, aiohttp and the API clients need not be imported.
-_OUTAGE = re.compile(r"Connection(Error|Closed)|Timeout|TransportError")
+
+@dataclass
+class Score:
+    """One reply's unweighted values by name. `lost` and `failure` are as for an episode."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    lost: str | None = None
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One reply to score."""
+class Calling:
+    """How to call the functions."""
 
-    row: Row
-    reply: str
-    ids: list[int] | None = None
+    # Such as TRL's `trainer_state`. They go unchanged to the functions that take them.
+    extras: dict[str, Any] = field(default_factory=dict)
+    seconds: float | None = None
+    threads: int | None = None
+    # Any crash is an error. For replies that no model wrote, as in the preflight.
+    strict: bool = True
 
 
 class Scorer:
@@ -45,34 +47,70 @@ class Scorer:
     def __init__(self, rewards: Rewards) -> None:
         self.functions: dict[str, Reward] = {}
         self.weights: dict[str, float] = {}
-        for given, entry in _entries(rewards):
-            function, weight = entry if _is_pair(entry) else (entry, 1.0)
-            if not callable(function):
-                raise KitError(f"A reward must be a function or a (function, weight) pair, not {entry!r}.")
-            stem = given or _name(function)
-            numbered = (f"{stem}_{number}" for number in itertools.count(2))
-            name = next(name for name in itertools.chain([stem], numbered) if name not in self.functions)
-            if not math.isfinite(weight):
-                raise KitError(f'The weight of reward "{name}" is {weight}. Give a finite number.')
-            self.functions[name], self.weights[name] = function, float(weight)
+        self._rewards: list[_Reward] = []
+        for name, entry in _entries(rewards):
+            self.add(name, entry)
         if not self.functions:
             raise KitError("There is no reward. Pass at least one function, such as kit.rewards.exact_match.")
-        self.names = list(self.functions)
-        self._callers = [_Caller(name, function) for name, function in self.functions.items()]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.functions)
+
+    @property
+    def is_relative(self) -> bool:
+        return any(reward.relative for reward in self._rewards)
+
+    def add(self, name: str | None, entry: Any) -> None:
+        function, weight = entry if _is_pair(entry) else (entry, 1.0)
+        if not callable(function):
+            raise KitError(f"A reward must be a function or a (function, weight) pair, not {entry!r}.")
+        stem = name or _name(function)
+        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        name = next(name for name in itertools.chain([stem], numbered) if name not in self.functions)
+        if not math.isfinite(weight):
+            raise KitError(f'The weight of reward "{name}" is {weight}. Give a finite number.')
+        self.functions[name], self.weights[name] = function, float(weight)
+        self._rewards.append(_Reward(name, function))
+
+    def check(self, sample: Sample, extras: dict[str, Any]) -> None:
+        """Refuse a function that needs more than this sample offers. None is called."""
+        for reward in self._rewards:
+            reward.signature.bind([sample], extras)
 
     def __call__(
         self, rows: list[Row], replies: list[str], completion_ids: list[list[int]] | None = None, **extras: Any
     ) -> list[dict[str, float] | None]:
-        """Each reply's unweighted values by name; None where a function was unavailable or none applied.
+        """Each reply's unweighted values by name; None where a function failed, or none applied."""
+        samples = list(map(Sample, rows, replies, completion_ids or itertools.repeat(None), group_numbers(rows)))
+        scores = self.score(samples, Calling(extras))
+        return [None if score.lost or score.failure else score.values or None for score in scores]
 
-        `extras`, such as TRL's `trainer_state`, go unchanged to the functions that take them.
-        """
-        samples = list(map(Sample, rows, replies, completion_ids or itertools.repeat(None)))
-        # All calls start before any is awaited, so that async ones overlap.
-        started = {c.name: [c.start(batch, extras) for batch in c.batches(samples)] for c in self._callers}
-        columns = {name: [value for finish in calls for value in finish()] for name, calls in started.items()}
-        parts = [{name: own[at] for name, own in columns.items() if own[at] is not None} for at in range(len(samples))]
-        return [part if part and _UNSCORED not in part.values() else None for part in parts]
+    def score(self, samples: list[Sample], calling: Calling) -> list[Score]:
+        twins = {reward: reward.twins(samples) for reward in self._rewards}
+        distinct = {reward: list(dict.fromkeys(own)) for reward, own in twins.items()}
+        # The first calls of all functions are made together, so that slow ones overlap.
+        calls = [(reward, batch) for reward, own in distinct.items() for batch in reward.batches(own)]
+        first = iter(_attempt(calls, calling))
+        scores = [Score() for _ in samples]
+        for reward, own in distinct.items():
+            outcomes = {sample: next(first) for sample in own}
+            reward.examine(outcomes, calling)
+            for score, sample, twin in zip(scores, samples, twins[reward], strict=True):
+                reward.enter(score, sample, outcomes[twin])
+                sample.info.update(twin.info)
+        return scores
+
+
+def group_numbers(rows: list[Row]) -> list[int]:
+    """A number for each row, equal for the copies of one row."""
+    numbers: dict[int, int] = {}
+    for at, row in enumerate(rows):
+        with suppress(ValueError):  # Arrays do not compare.
+            if at and row == rows[at - 1]:
+                numbers.setdefault(id(row), numbers[id(rows[at - 1])])
+        numbers.setdefault(id(row), at)
+    return [numbers[id(row)] for row in rows]
 
 
 def _is_pair(entry: object) -> bool:
@@ -93,76 +131,94 @@ def _name(function: Reward) -> str:
     return "reward" if name == "<lambda>" else name or type(function).__name__
 
 
-class _Caller:
-    """One function, and what its signature and its past calls say about the arguments it expects."""
+class _Reward:
+    """One function. An outcome is its value for a sample (a number or None), or its exception, or OwnFault."""
 
     def __init__(self, name: str, function: Reward) -> None:
-        self.name, self.function = name, function
-        try:
-            signature = inspect.signature(function)
-        except ValueError as error:
-            raise KitError(f'Reward "{name}" has no signature. Wrap it: lambda reply: {name}(reply).') from error
-        if "Callable" in str(signature.return_annotation):
-            raise KitError(f'"{name}" builds a reward, and is not one itself: call it with its settings first.')
-        everything = signature.parameters.values()
-        self.bound = set(getattr(function, "keywords", ())) if isinstance(function, functools.partial) else set()
-        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in everything)
-        self.parameters = {
-            p.name: p
-            for p in everything
-            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self.bound
-        }
-        self.reply = self._reply_parameter()
-        self.batched = self.reply in _MANY
-        self.prompt = "prompts" if self.batched else "prompt"
-        self.wants_messages = {
-            p.name
-            for p in self.parameters.values()
-            if p.name in (self.reply, self.prompt) and re.search("dict|mapping|message", str(p.annotation), re.I)
-        }
-        self.warned = False
+        self.name, self.signature = name, Signature(name, function)
+        # It ranks the members of a group, so a reply has no score of its own.
+        self.relative = getattr(function, "relative", False)
+        # The best reply so far, as a poor one may get its zero without reaching whatever is failing.
+        self._best: tuple[float, Sample] | None = None
+        self._said: set[str] = set()
 
-    def _reply_parameter(self) -> str:
-        for name in _REPLY_NAMES:
-            if name in self.parameters:
-                return name
-        if self.takes_any or {"prompts", "completion_ids"} & self.parameters.keys():
-            return "completions"
-        first = next(iter(self.parameters), None)
-        if first is None or first in ("prompt", "answer", "row"):
-            raise KitError(f'Reward "{self.name}" never sees the reply. Give it a parameter `reply` or `completions`.')
-        return first
+    def twins(self, samples: list[Sample]) -> list[Sample]:
+        """For each sample, the first that this function could not tell from it."""
+        if self.signature.batched or any(sample.prompt for sample in samples):
+            return samples
+        counts_ids = self.signature.takes_any or "completion_ids" in self.signature.parameters
+        first: dict[Any, Sample] = {}
+        return [first.setdefault((s.group, s.reply, counts_ids and tuple(s.ids or ())), s) for s in samples]
 
     def batches(self, samples: list[Sample]) -> list[list[Sample]]:
-        return [samples] if self.batched and samples else [[sample] for sample in samples]
+        return [samples] if self.signature.batched and samples else [[sample] for sample in samples]
 
-    def start(self, batch: list[Sample], extras: dict[str, Any]) -> Callable[[], list[Any]]:
-        """Call the function. What is returned waits for a checked value for each reply."""
-        shapes, future = set(self.wants_messages), _started(self._bound(batch, extras))
+    def examine(self, outcomes: dict[Sample, Any], calling: Calling) -> None:
+        """Replace each exception by a value where a retry gives one, and by OwnFault where the reply is its cause."""
 
-        def finish() -> list[Any]:
-            error = future.exception()
-            if shapes != self.wants_messages:
-                return self.start(batch, extras)()
-            return self._failed(error, batch) if error else self._checked(future.result(), batch)
+        def alone(samples: list[Sample]) -> list[Any]:
+            return _attempt([(self, [sample]) for sample in samples], calling)
 
-        return finish
+        def suspects() -> list[Sample]:
+            failed = [(sample, error) for sample, error in outcomes.items() if isinstance(error, Exception)]
+            return [s for s, error in failed if not is_outage(error) and (may_pass(error) or not calling.strict)]
 
-    def _failed(self, error: BaseException, batch: list[Sample]) -> list[Any]:
-        if not _is_outage(error):
-            where = f" on the reply {batch[0].reply[:80]!r}" if len(batch) == 1 else ""
-            raise KitError(
-                f'Reward "{self.name}" raised {type(error).__name__}{where}: {str(error).rstrip(".")}. '
+        if self.relative:
+            return
+        if self.signature.batched and len(suspects()) > 1:
+            if self._best and isinstance(alone([self._best[1]])[0], Exception):
+                return
+            outcomes.update(zip(outcomes, alone(list(outcomes)), strict=True))
+            # A function of a batch may compare its members, so those that score alone are scored together.
+            if rest := [sample for sample, outcome in outcomes.items() if not isinstance(outcome, Exception)]:
+                outcomes.update(zip(rest, _attempt([(self, rest)], calling), strict=True))
+        scored = [(value, sample) for sample, value in outcomes.items() if isinstance(value, float)]
+        best = max([*scored, *filter(None, [self._best])], key=lambda pair: pair[0], default=None)
+        if best is None:
+            return
+        control = best[1]
+        if control.env is None:  # An environment is closed by the next batch.
+            self._best = best
+        failed = suspects()
+        outcomes.update(zip(failed, retry_beside(control, failed, [outcomes[s] for s in failed], alone), strict=True))
+        # Where no reply to a row scores, the row itself may be broken. Then the known reply fails on it too.
+        sound = {sample.group for _, sample in scored}
+        doubtful = [s for s in failed if isinstance(outcomes[s], OwnFault) and s.group not in sound and s.env is None]
+        swapped = [replace(control, row=sample.row, prompt=sample.prompt) for sample in doubtful]
+        for sample, outcome in zip(doubtful, alone(swapped), strict=True):
+            if isinstance(outcome, Exception):
+                outcomes[sample] = outcomes[sample].error
+
+    def enter(self, score: Score, sample: Sample, outcome: Any) -> None:
+        if outcome is None and self.relative:
+            outcome = EnvUnavailable("it gave this group no ranking")
+        if isinstance(outcome, float):
+            score.values[self.name] = outcome
+        elif isinstance(outcome, OwnFault):
+            score.failure = f'reward "{self.name}" raised {describe(outcome.error)}'
+            self._say_once(
+                f"fails on the reply {sample.reply[:80]!r}, and not on others",
+                describe(outcome.error),
+                "Such replies get their group's lowest reward.",
+            )
+        elif outcome is not None and may_pass(outcome):
+            score.lost = f'reward "{self.name}" was unavailable ({describe(outcome)})'
+            self._say_once("is unavailable", describe(outcome), "Replies are left unscored while that lasts.")
+        elif outcome is not None:
+            where = "" if self.signature.batched else f" on the reply {sample.reply[:80]!r}"
+            raise Crash(
+                f'Reward "{self.name}" raised {type(outcome).__name__}{where}: {str(outcome).rstrip(".")}. '
                 "It must score any reply, or return None where it does not apply."
-            ) from error
-        if not self.warned:
-            self.warned = True
-            say(f'Reward "{self.name}" is unavailable ({error!r}). Replies are left unscored while that lasts.')
-        return [_UNSCORED] * len(batch)
+            ) from outcome
 
-    def _checked(self, result: Any, batch: list[Sample]) -> list[float | None]:
+    def checked(self, result: Any, batch: list[Sample]) -> list[Any]:
+        """An outcome for each sample of one call."""
+        if isinstance(result, KitError):
+            raise result
+        if isinstance(result, Exception):
+            return [result] * len(batch)
         result = result.tolist() if hasattr(result, "tolist") else result
-        if not self.batched:
+        if not self.signature.batched:
             result = [result]
         elif not isinstance(result, list | tuple) or len(result) != len(batch):
             got = f"{len(result)} values" if isinstance(result, list | tuple) else repr(result)[:80]
@@ -172,91 +228,28 @@ class _Caller:
             )
         return [_number(self.name, value, sample.reply) for value, sample in zip(result, batch, strict=True)]
 
-    def _bound(self, batch: list[Sample], extras: dict[str, Any]) -> Callable[[], Any]:
-        """The function, with the arguments that it takes bound to it."""
-        rows = [sample.row for sample in batch]
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        offered: dict[str, Any] = {column: [row.get(column) for row in rows] for column in columns}
-        for column in columns:  # A spreadsheet's "Test Cases" can only be asked for as `test_cases`.
-            if (alias := re.sub(r"\W+", "_", str(column)).lower()) in self.parameters:
-                offered.setdefault(alias, offered[column])
-        if self.batched:  # As in TRL, these two never reach a function as columns unless it names them.
-            offered = {k: v for k, v in offered.items() if k not in ("prompt", "completion") or k in self.parameters}
-        elif "row" in self.parameters:
-            offered.setdefault("row", rows)
-        offered[self.prompt] = [self._shaped(self.prompt, "user", row.get("prompt", "")) for row in rows]
-        offered[self.reply] = [self._shaped(self.reply, "assistant", sample.reply) for sample in batch]
-        offered["completion_ids"] = None if batch[0].ids is None else [sample.ids for sample in batch]
-        if not self.batched:
-            offered = {name: values and values[0] for name, values in offered.items()}
-        offered |= extras
-
-        for name, parameter in self.parameters.items():
-            if name not in offered and parameter.default is parameter.empty:
-                raise KitError(
-                    f'Reward "{self.name}" needs "{name}", which is no column of the rows. Their columns are '
-                    f"{', '.join(map(repr, columns))}. Rename the parameter, or add the column."
-                )
-        taken = {k: v for k, v in offered.items() if k in self.parameters or (self.takes_any and k not in self.bound)}
-        positional = [taken.pop(p.name, p.default) for p in self.parameters.values() if p.kind is p.POSITIONAL_ONLY]
-        return functools.partial(self.function, *positional, **taken)
-
-    def _shaped(self, parameter: str, role: str, value: Any) -> Any:
-        messages = [{"role": role, "content": value}] if isinstance(value, str) else value
-        if parameter in self.wants_messages:
-            return messages
-        content = next((message["content"] for message in reversed(messages) if message["role"] == role), "")
-        return _Text(content_text(content), lambda: self.wants_messages.add(parameter))
+    def _say_once(self, event: str, cause: str, consequence: str) -> None:
+        if consequence not in self._said:
+            self._said.add(consequence)
+            say(f'Reward "{self.name}" {event} ({cause}). {consequence}')
 
 
-class _Text(str):
-    """A string that reports being read as chat messages, as in `completion[0]["content"]`.
+def _attempt(calls: list[tuple[_Reward, list[Sample]]], calling: Calling) -> list[Any]:
+    """An outcome for each sample of each call."""
+    shapes: dict[int, set[str]] = {}
 
-    Trying both shapes until one does not crash would be unsound: `len` and `in` accept either, and many reward
-    functions swallow their own errors.
-    """
+    def call(at: int) -> Any:
+        reward, batch = calls[at]
+        shapes[at] = set(reward.signature.wants_messages)
+        result = reward.signature.bind(batch, calling.extras)()
+        return list(result) if isinstance(result, Iterator) else result
 
-    _report: Callable[[], None]
-
-    def __new__(cls, text: str, report: Callable[[], None]) -> "_Text":
-        self = super().__new__(cls, text)
-        self._report = report
-        return self
-
-    def __getitem__(self, index: Any) -> str:
-        if isinstance(index, str):
-            self._report()
-        if isinstance(index, int):  # Even an empty reply must get as far as ["content"].
-            return _Text(super().__getitem__(index) if self else "", self._report)
-        return super().__getitem__(index)
-
-    def __iter__(self) -> Iterator[str]:
-        return itertools.chain([self[0]] if self else [], self[1:])
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("get", "keys", "items", "append", "copy"):
-            self._report()
-        raise AttributeError(f"'str' object has no attribute '{name}'")
-
-    def __radd__(self, other: object) -> Any:
-        if isinstance(other, list):
-            self._report()
-        return NotImplemented
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return str, (str(self),)
-
-
-def _started(function: Callable[[], Any]) -> Future[Any]:
-    future: Future[Any] = Future()
-    try:
-        result = function()
-        if inspect.isawaitable(result):
-            return asyncio.run_coroutine_threadsafe(_awaited(result), _background_loop())
-        future.set_result(list(result) if isinstance(result, Iterator) else result)
-    except Exception as error:
-        future.set_exception(error)
-    return future
+    results: dict[int, Any] = {}
+    # A function that turns out to read messages is called again with them.
+    while stale := [at for at, (reward, _) in enumerate(calls) if shapes.get(at) != reward.signature.wants_messages]:
+        made = call_all([functools.partial(call, at) for at in stale], calling.seconds, calling.threads)
+        results.update(zip(stale, made, strict=True))
+    return [outcome for at, (reward, batch) in enumerate(calls) for outcome in reward.checked(results[at], batch)]
 
 
 def _number(name: str, value: Any, reply: str) -> float | None:
@@ -269,26 +262,3 @@ def _number(name: str, value: Any, reply: str) -> float | None:
         f'Reward "{name}" returned {repr(value)[:80]} for the reply {reply[:80]!r}. '
         "Return a finite number, or None where it does not apply."
     )
-
-
-def _is_outage(error: BaseException) -> bool:
-    """Whether the error, or its direct cause, says that a service could not answer."""
-    for cause in (error, error.__cause__, getattr(error, "reason", None)):
-        status = getattr(getattr(cause, "response", None), "status_code", None) or getattr(cause, "status", None)
-        if isinstance(cause, EnvUnavailable) or status in (429, 502, 503, 504):
-            return True
-        if any(_OUTAGE.search(kind.__name__) for kind in type(cause).__mro__):
-            return True
-    return False
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
-
-
-@functools.cache
-def _background_loop() -> asyncio.AbstractEventLoop:
-    """One lasting loop in its own thread: Jupyter's is busy, and async clients stay bound to the first they meet."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="kit-rewards", daemon=True).start()
-    return loop

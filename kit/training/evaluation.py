@@ -39,14 +39,14 @@ def score(
 
 
 def mean_of(records: list[Record], field: str = "success") -> float | None:
-    values = [record[field] for record in records if not record["lost"]]
+    values = [record[field] or 0 for record in records if not record["lost"]]
     return fmean(values) if values else None
 
 
 def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
     """The comparison, beside the best of the task's fixed policies on the same rows."""
     policies = dict(task.baselines)
-    if task.scorer is not None:
+    if task.one_turn:
         # A bare gold answer may lack the wrapping that the reward asks for. The model's own favourites have it.
         policies |= always(commonest(turn["reply"] for record in trained for turn in record["turns"]))
     rates = {name: _success_of(policy, task) for name, policy in policies.items() if task.test}
@@ -56,7 +56,7 @@ def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[R
 
 
 def _success_of(policy: FixedPolicy, task: Task) -> float | None:
-    if task.scorer is None:
+    if not task.one_turn:
         return mean_of([episode.record() for episode in play_all_fixed(task, task.test, policy)])
     try:
         steps = task.grade(task.test, [policy(None, row) for row in task.test])

@@ -119,11 +119,9 @@ def test_none_leaves_a_part_out():
 )
 def test_an_outage_is_unscored_and_reported_once(error, capsys):
     def judge(reply):
-        if reply:
-            raise error
-        return 1
+        raise error
 
-    assert Scorer([judge, len])(ROWS, REPLIES) == [{"judge": 1.0, "len": 0.0}, None, None]
+    assert Scorer([judge, len])(ROWS, REPLIES) == [None] * 3
     assert capsys.readouterr().err.count('"judge" is unavailable') == 1
 
 

@@ -88,7 +88,8 @@ def _opening_with(task: Task, text: str) -> Task:
     """The task for one reply, tool calls included, to a prompt of the user's."""
     changed = copy.copy(task)
     changed.make_env = lambda: _Reworded(task.make_env(), text)
-    changed.scorer, changed.max_turns = None, task.max_turns if task.stop else 1
+    changed.scorer = changed.outcome = None
+    changed.max_turns = task.max_turns if task.stop or task.toolbox else 1
     return changed
 
 

@@ -8,7 +8,8 @@ import ipywidgets
 
 from kit.app.notebook.widgets import Screen, row, sendable, visible
 from kit.core.episodes import Row, Turn, expert_reply
-from kit.envs.rollouts import Game, open_game
+from kit.envs.games import Game
+from kit.envs.rollouts import open_game
 from kit.envs.task import Task
 from kit.report.markup import div, folded, tag, verbatim
 from kit.report.text import format_hint

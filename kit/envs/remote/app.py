@@ -12,14 +12,16 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import Field
 
+from kit.core.blame import Crash, is_outage
 from kit.core.episodes import Turn
 from kit.core.errors import EnvUnavailable, KitError
 from kit.core.images import as_json
 from kit.core.version import __version__
+from kit.envs.games import Game
 from kit.envs.identity import digest
 from kit.envs.remote import served
-from kit.envs.remote.wires import FAULT
-from kit.envs.rollouts import Game
+from kit.envs.remote.wires import CRASH, FAULT, NO_ANSWER
+from kit.envs.rollouts import new_game
 from kit.envs.task import SPLITS, Task
 
 
@@ -35,6 +37,7 @@ class Shown(Observation):
     parts: dict[str, float] = Field(default_factory=dict, description="The reward, by name")
     turn_reward: float | None = None
     info: dict[str, Any] = Field(default_factory=dict)
+    failure: str | None = Field(None, description="How the reply broke the task")
     advice: str | None = Field(None, description="The answer to `ask`")
 
 
@@ -67,7 +70,7 @@ class TaskEnvironment(Environment):
             if not rows or (index is not None and index not in range(len(rows))):
                 raise KitError(f"there is no row {index or 0} in the split {split!r}. Try train, dev or test.")
             row = rows[(seed or 0) % len(rows) if index is None else index]
-            self.game = Game(self.task.env(), row, self.task.max_turns, stop=self.task.stop)
+            self.game = new_game(self.task, row)
             return self._shown(self.game)
 
     def step(self, action: Reply, timeout_s: float | None = None, **_: Any) -> Shown:
@@ -79,7 +82,7 @@ class TaskEnvironment(Environment):
             game.play(turn := Turn(game.observation, action.reply))
             info = json.loads(json.dumps(turn.info, default=as_json))
             told = {"reward": turn.reward, "parts": turn.parts, "turn_reward": turn.turn_reward, "info": info}
-            return self._shown(game, success=game.episode.success, **told)
+            return self._shown(game, success=game.episode.success, failure=game.episode.failure, **told)
 
     @property
     def state(self) -> State:
@@ -100,7 +103,8 @@ class TaskEnvironment(Environment):
 
     def _shown(self, game: Game, **told: Any) -> Shown:
         if game.episode.lost:
-            raise EnvUnavailable(game.episode.lost)
+            mark = NO_ANSWER if game.error and not is_outage(game.error) else ""
+            raise EnvUnavailable(mark + game.episode.lost)
         done = game.observation is None
         grammar = self.task.grammar_for(game.env) if callable(self.task.grammar) and not done else None
         return Shown(prompt=served.encode_pictures(game.observation), grammar=grammar, done=done, **told)
@@ -114,7 +118,8 @@ class TaskEnvironment(Environment):
         except EnvUnavailable:
             raise
         except Exception as error:
-            raise RuntimeError(FAULT + (str(error) if isinstance(error, KitError) else repr(error))) from error
+            mark = CRASH if isinstance(error, Crash) else FAULT
+            raise RuntimeError(mark + (str(error) if isinstance(error, KitError) else repr(error))) from error
 
 
 def build_app(task: Task, capacity: int) -> Callable[..., Any]:

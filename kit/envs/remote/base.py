@@ -53,9 +53,17 @@ class Options(BaseModel, frozen=True, strict=True, allow_inf_nan=False):
 class RemoteTask(Task):
     """`meaning` is whatever decides its rewards. The address is no part of that, so a run resumes at another."""
 
+    # Whether success is read from the rewards, for want of any other word of it.
+    infers_success = False
+
     def __init__(self, rows: list[Row], server: Any, env: Callable[[], Env], meaning: Any, **options: Any) -> None:
         self.server = server
         super().__init__(rows, env=_Environments(env, digest(meaning)), concurrency=server.open_at_once, **options)
+        self.is_remote = True
+
+    @property
+    def _infers_success(self) -> bool:
+        return self.infers_success
 
 
 @dataclass

@@ -10,7 +10,7 @@ import jsonschema
 
 from kit.core.actions import parse_json, visible_text
 from kit.core.episodes import Observation, Row, Step
-from kit.core.errors import KitError, say
+from kit.core.errors import EnvUnavailable, KitError, say
 from kit.data import STAGE
 from kit.envs.remote import schemas, survey
 from kit.envs.remote.base import Options, RemoteTask
@@ -22,6 +22,8 @@ from kit.envs.task import GrammarSpec, checked_grammar
 CONNECTIONS, MAX_TURNS = 32, 16
 # Many servers hold their scores just under 1.
 FULL_MARKS = 0.99
+# A small bonus beside a reward of 0 or 1.
+SHAPING = 0.1
 SUCCESS_FIELDS = ("success", "is_success")
 CHARACTERS_A_TOKEN = 2.5
 
@@ -58,11 +60,16 @@ class ServerEnv:
     def step(self, reply: str) -> Step:
         options = self.rules.options
         try:
-            action = self._action(reply)
-            answer = self.session.step(_on_the_wire(action, self.rules.tools))
+            sent = _on_the_wire(action := self._action(reply), self.rules.tools)
+            answer = self.session.step(sent)
         except Refused as refusal:
             reward = options.invalid_reward
             return Step(f"That is no valid action: {refusal}", reward, False, False, {"invalid": reward})
+        except EnvUnavailable as error:
+            if not self.session.broke_the_server(sent, error):
+                raise
+            reward = options.invalid_reward
+            return Step(None, reward, True, False, {"invalid": reward}, failure=str(error))
         self.actions.append(action)
         self.observation = answer.shown
         reward = answer.reward - (self._total if options.reward == "last" else 0.0)
@@ -78,21 +85,26 @@ class ServerEnv:
             action = parse_json(text[text.index("{") : text.rindex("}") + 1])
         except ValueError:
             raise Refused("reply with one JSON object.") from None
-        # A home-made server may crash on a malformed action, which would pass for an outage and go unpunished.
+        # A home-made server may crash on a malformed action, and the model should be told why instead.
         if error := jsonschema.exceptions.best_match(
             jsonschema.Draft202012Validator(self.rules.schema).iter_errors(action)
         ):
             raise Refused(error.message[:300])
         return action
 
-    def _succeeded(self, answer: Answer) -> bool:
+    def _succeeded(self, answer: Answer) -> bool | None:
         judge = self.rules.options.success
         if isinstance(judge, str):
             if judge not in answer.facts:
                 raise KitError(f'success="{judge}" names no field of the last answer: {", ".join(answer.facts)}.')
             return bool(answer.facts[judge])
         told = [answer.facts[name] for name in SUCCESS_FIELDS if isinstance(answer.facts.get(name), bool)]
-        return told[0] if told and judge is None else answer.reward >= (FULL_MARKS if judge is None else judge)
+        if judge is not None:
+            return answer.reward >= judge
+        if told:
+            return told[0]
+        # Any reward but a win's or a loss's is a grade, which says nothing of success.
+        return True if FULL_MARKS <= answer.reward <= 1 + SHAPING else False if answer.reward <= SHAPING else None
 
 
 def foreign_task(http: Http, options: Options, known_task: str | None) -> RemoteTask:
@@ -137,13 +149,15 @@ def foreign_task(http: Http, options: Options, known_task: str | None) -> Remote
     }
     if isinstance(max_turns, int) and isinstance(reply, int):
         estimates["episode_tokens"] = max(reply, min(4096, max_turns * reply + (max_turns - 1) * seen))
-    return RemoteTask(
+    task = RemoteTask(
         _rows(options),
         server,
         partial(ServerEnv, server, Rules(instructions, schema, bool(tools), seeded, options)),
         [instructions, options.success, options.reward, options.invalid_reward],
         **estimates | options.of_the_task | {"grammar": grammar, "max_turns": max_turns},
     )
+    task.infers_success = True
+    return task
 
 
 def _rows(options: Options) -> list[Row]:

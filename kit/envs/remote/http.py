@@ -25,6 +25,10 @@ class Outage(EnvUnavailable):
     """A failure that may pass. The server may or may not have acted on the call."""
 
 
+class Silent(Outage):
+    """The server took the call, and gave no answer in time."""
+
+
 class Backoff:
     """The retries of all calls to one server, so that a lasting outage is waited out once and not once an episode."""
 
@@ -86,7 +90,8 @@ class Http:
             response = self._client.request(method, self.address.route(path), **options)
         except httpx.RequestError as error:
             cause = self.address.quote(f"{type(error).__name__}: {error}")
-            raise Outage(f"{url}{path} did not answer ({cause})") from None
+            kind = Silent if isinstance(error, httpx.ReadTimeout) else Outage
+            raise kind(f"{url}{path} did not answer ({cause})") from None
         if response.status_code in BUSY:
             raise Outage(f"{url}{path} answered HTTP {response.status_code}")
         if response.status_code in (401, 403):

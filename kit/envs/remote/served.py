@@ -16,7 +16,7 @@ from kit.envs.remote.sessions import Server, Session
 from kit.envs.remote.wires import Answer, Socket
 from kit.envs.task import SPLITS, GrammarSpec, Task
 
-ROUTE, VERSION = "/kit", 1
+ROUTE, VERSION = "/kit", 2
 EXPERT = "expert()"
 # What the trainer needs of a task, besides its rows and its grammar.
 CARRIED = (
@@ -48,6 +48,8 @@ def describe(task: Task) -> dict[str, Any]:
         "baselines": list(task.baselines),
         "expert": hasattr(env, "expert"),
         "concurrency": task.open_at_once(),
+        "max_new_tokens_given": task.max_new_tokens_given,
+        "infers_success": not task.knows_success([True, None]),
     }
 
 
@@ -81,7 +83,7 @@ class ServedEnv:
         if self._outage:
             raise self._outage
         answer = self.session.step({"reply": reply})
-        told = {name: answer.facts[name] for name in ("success", "parts", "turn_reward", "info")}
+        told = {name: answer.facts[name] for name in ("success", "parts", "turn_reward", "info", "failure")}
         return Step(self._observe(answer), answer.reward, answer.done, **told)
 
     def advice(self, policy: str) -> Any:
@@ -128,7 +130,7 @@ def served_task(http: Http, about: dict[str, Any], options: Options, task: Task 
     server = Server(http, lambda server: Socket(http), capacity, replays)
     places = {digest(row): (split, index) for split in SPLITS for index, row in enumerate(rows[split])}
     say(f"Connected to {url}: the kit's {served['options']['name']}, with room for {capacity}.")
-    return RemoteTask(
+    remote = RemoteTask(
         rows["train"],
         server,
         partial(ServedEnvWithExpert if served["expert"] else ServedEnv, server, digest(served["identity"]), places),
@@ -139,6 +141,10 @@ def served_task(http: Http, about: dict[str, Any], options: Options, task: Task 
         baselines={name: partial(_advised, name) for name in served["baselines"]},
         **carried,
     )
+    remote.infers_success = served["infers_success"]
+    remote.max_new_tokens_given = task.max_new_tokens_given if task else served["max_new_tokens_given"]
+    remote.demonstrations, remote.split_by = (task.demonstrations, task.split_by) if task else ([], None)
+    return remote
 
 
 def _matching(tasks: list[dict[str, Any]], task: Task, url: str) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from kit.core.blame import OwnFault, retry_beside
 from kit.core.errors import EnvUnavailable, KitError, say
-from kit.envs.remote.http import Http, Outage
+from kit.envs.remote.http import Http, Outage, Silent
 from kit.envs.remote.wires import Answer, Crashed, Link, Refused
 
 # How many episodes are open at once, where they can take turns at the server.
@@ -24,6 +25,10 @@ class Broken(EnvUnavailable):
     """The server fails at this one call, every time."""
 
 
+class Suspect(Exception):
+    """The server failed at a step, which may be the fault of that step's action."""
+
+
 class Server:
     """A server's places, `capacity` of them. An idle episode gives its place up to one that has a step to take."""
 
@@ -32,6 +37,8 @@ class Server:
         self._changed = threading.Condition()
         self._taken = 0
         self._idle: dict[Session, Link] = {}
+        # A reset and a step that it has answered.
+        self.known_to_work: list[dict[str, Any]] = []
 
     def open_at_once(self) -> int:
         """Without replay no more episodes are open than there are places, so none has to give its own up."""
@@ -91,6 +98,7 @@ class Session:
         self.link: Link | None = None
         # The reset, then each step that the server answered.
         self._history: list[tuple[dict[str, Any], Answer]] = []
+        # How often the server has failed at the latest call.
         self._crashes = 0
         self._trouble = ""
 
@@ -107,10 +115,34 @@ class Session:
         self._history = []
         self.server.release(self)
 
+    def broke_the_server(self, action: dict[str, Any], error: Exception) -> bool:
+        """After `step` has raised: whether this action is the cause, as an illegal move may be."""
+
+        def attempt(cases: list[list[dict[str, Any]]]) -> list[Exception | None]:
+            return [Session(self.server)._failure_of(calls) for calls in cases]
+
+        if not (self._crashes and self.server.known_to_work):
+            return False
+        calls = [*(payload for payload, _ in self._history), action]
+        return isinstance(retry_beside(self.server.known_to_work, [calls], [Suspect(error)], attempt)[0], OwnFault)
+
+    def _failure_of(self, calls: list[dict[str, Any]]) -> Exception | None:
+        try:
+            for payload in calls:
+                self._call(payload)
+        except (EnvUnavailable, Refused) as error:
+            at_the_last = self._crashes and len(self._history) == len(calls) - 1
+            return Suspect(error) if at_the_last else EnvUnavailable(error)
+        finally:
+            self.close()
+        return None
+
     def _call(self, payload: dict[str, Any]) -> Answer:
         self._crashes, self._trouble = 0, ""
         answer = self.server.http.backoff.retry(partial(self._try, payload), partial(self.server.place, self))
         self._history.append((payload, answer))
+        if len(self._history) == 2:
+            self.server.known_to_work = [payload for payload, _ in self._history]
         return answer
 
     def _try(self, payload: dict[str, Any]) -> Answer:
@@ -134,7 +166,7 @@ class Session:
     def _send(self, link: Link, payload: dict[str, Any]) -> Answer:
         try:
             return link.step(payload) if self._history else link.reset(payload)
-        except Crashed as crash:
+        except (Crashed, Silent) as crash:
             self._crashes += 1
             if self._crashes >= MOST_CRASHES:
                 raise Broken(str(crash)) from None

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
+from kit.core.blame import Crash
 from kit.core.errors import KitError
 from kit.envs.remote.address import is_loopback
-from kit.envs.remote.http import BUSY, Http, Outage, certificates
+from kit.envs.remote.http import BUSY, Http, Outage, Silent, certificates
 
-# How `kit serve` marks a crash of the task's own code, which stops a run as it would if embedded.
-FAULT = "The task failed: "
+# How `kit serve` marks an error in the task's own code, so that the client treats it as if it were embedded.
+FAULT, CRASH, NO_ANSWER = "The task failed: ", "The task crashed: ", "The task got no answer: "
 EPISODE_IDS = ("session_id", "episode_id")
 # These differ between equal episodes, or are not meant for the model.
 BOOKKEEPING = (*EPISODE_IDS, "metadata", "info", "timestamp", "reward", "done", "terminated", "truncated")
@@ -121,7 +122,7 @@ class Socket:
             reply = json.loads(self._socket.recv(self.timeout))
             kind, data = reply["type"], reply["data"]
         except (OSError, WebSocketException, ValueError, KeyError, TypeError) as error:
-            raise self._outage(error) from None
+            raise self._outage(error, Silent if isinstance(error, TimeoutError) else Outage) from None
         self._in_step = True
         if kind != "error":
             return data
@@ -130,13 +131,14 @@ class Socket:
             raise Refused(said)
         if code == "CAPACITY_REACHED":
             raise Full(f"{self.address.url} is full ({said})")
-        if said.startswith(FAULT):
-            raise KitError(f"At {self.address.url}: {said.removeprefix(FAULT)}")
+        for mark, raised in ((FAULT, KitError), (CRASH, Crash), (NO_ANSWER, TimeoutError)):
+            if said.startswith(mark):
+                raise raised(f"At {self.address.url}: {said.removeprefix(mark)}")
         raise Crashed(f"{self.address.url} failed at a {message['type']} ({said})")
 
-    def _outage(self, error: Exception) -> Outage:
+    def _outage(self, error: Exception, kind: type[Outage] = Outage) -> Outage:
         cause = f"no answer in {self.timeout:g} s" if isinstance(error, TimeoutError) else self.address.quote(error)
-        return Outage(f"the connection to {self.address.url} failed ({cause})")
+        return kind(f"the connection to {self.address.url} failed ({cause})")
 
 
 class _Unredirected(ClientConnection):

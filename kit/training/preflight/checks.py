@@ -32,7 +32,11 @@ def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = N
 
 
 def check_task(task: Task) -> Report:
-    return Report((*check_rows(task), *_until_a_crash(check_rewards(task))))
+    def rewards() -> Iterable[Finding]:
+        task.check_columns()
+        yield from check_rewards(task)
+
+    return Report((*check_rows(task), *_until_a_crash(rewards())))
 
 
 def check_with_model(report: Report, config: Config, policy: "Policy") -> Report:

@@ -28,9 +28,9 @@ Plays = list[Episode]
 
 def check_rewards(task: Task) -> Iterator[Finding]:
     # An environment's training rows may be fragments of episodes. Its dev rows are what the result is judged on.
-    pool = task.dev if task.scorer is None and task.dev else task.train
+    pool = task.dev if not task.one_turn and task.dev else task.train
     rows = random.Random(0).sample(pool, min(ROWS_TRIED, len(pool)))
-    if task.scorer is None:
+    if not task.one_turn:
         return _check_environment(task, rows[: ROWS_TRIED // 2])
     answered = [row for row in rows if task.gold_reply(row) is not None]
     if not answered:

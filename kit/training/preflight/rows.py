@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from kit.data import row_key
-from kit.envs.task import MOST_TEST_ROWS, Task
+from kit.data.splits import MOST_TEST_ROWS
+from kit.envs.task import Task
 from kit.training.preflight.findings import Finding
 
 

@@ -120,7 +120,7 @@ def _losses(policy: Policy, batches: list[list[Episode]]) -> Iterator[torch.Tens
 def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
     task = config.task
     # Measuring a prompt would encode its picture.
-    if task.scorer is None or task.images:
+    if not task.one_turn or task.images:
         return
     every_row = task.train + task.dev + task.test
     rows = sorted(every_row, key=lambda row: -len(str(row["prompt"])))[:PROMPTS_MEASURED]

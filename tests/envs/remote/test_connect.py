@@ -19,7 +19,8 @@ from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservatio
 import kit
 from kit.core.episodes import Turn
 from kit.data import STAGE
-from kit.envs.rollouts import Game, play_fixed
+from kit.envs.games import Game
+from kit.envs.rollouts import play_fixed
 from tests.envs.remote.servers import (
     TURNS,
     Tally,
@@ -136,9 +137,21 @@ def test_after_a_time_out_no_answer_is_one_behind(serve):
     assert not slow
 
 
-def test_an_action_that_crashes_the_server_is_not_scored_and_frees_the_session(serve):
-    task = kit.connect(serve(openenv_app, before_step=lambda game, amount: 1 / (amount - 3) and None).url)
+@pytest.mark.parametrize("seeds", [True, False])
+def test_an_illegal_move_that_makes_the_server_raise_is_the_models_failure(serve, seeds):
+    server = serve(openenv_app, seeds=seeds, before_step=lambda game, amount: 1 / (amount - 3) and None)
+    task = kit.connect(server.url)
+    episode = play(task, REPLIES)
+    assert (episode.lost, episode.turns[-1].reward, episode.success, bool(episode.failure)) == (None, -1, False, True)
+    assert not play(task, [adding(1)] * TURNS).failure
+
+
+def test_a_server_that_raises_at_every_step_has_an_outage(serve):
+    broken = []
+    task = kit.connect(serve(openenv_app, before_step=lambda game, amount: 1 / 0 if broken else None).url)
+    broken.append(True)
     assert "division by zero" in play(task, REPLIES).lost
+    broken.clear()
     assert_true_to_the_game(play(task, [adding(1)] * TURNS).record())
 
 

@@ -24,6 +24,9 @@ from kit.envs.remote.app import build_app
 from kit.envs.remote.served import CARRIED
 from kit.envs.rollouts import play_fixed
 from kit.tasks.ads.env import ACTIONS, write_action
+from tests.envs.test_failures import ROWS, as_env, raising
+from tests.envs.test_tools import Counter
+from tests.scripted import family_chat, play_scripts
 from tests.tiny import letter_task
 
 
@@ -58,6 +61,7 @@ def test_ad_review_gives_the_same_rewards_embedded_and_remote(serve):
 
 def test_every_argument_of_a_task_is_carried_or_accounted_for():
     elsewhere = {"rows", "test", "dev", "rewards", "env", "success", "grammar", "concurrency", "baselines", "small"}
+    elsewhere |= {"tools", "environment_factory", "demonstrations", "split_by", "timeout"}
     assert set(inspect.signature(kit.Task).parameters) == {*CARRIED, *elsewhere, "remote"}
 
 
@@ -112,6 +116,19 @@ def test_an_outage_on_the_server_loses_the_episode_and_a_crash_stops_the_run(ser
     for reply, message in [("crash", "Everything.step raised ZeroDivisionError"), ("nan", "a reward of nan")]:
         with pytest.raises(kit.KitError, match=message):
             play_fixed(task, task.test[0], lambda env, row, reply=reply: reply)
+
+
+@pytest.mark.parametrize("error", [ValueError(), TimeoutError()])
+def test_a_reply_that_breaks_a_served_task_is_the_models_failure(serve, error):
+    task = kit.connect(serve(build_app, kit.Task(ROWS, **as_env(raising(error))), 4).url)
+    assert [episode.reward for episode in play_scripts(task, ["good", "illegal", "poor"])] == [1, 0.25, 0.25]
+
+
+def test_tools_are_served_in_any_models_dialect(serve):
+    task = kit.connect(serve(build_app, kit.Task([{"target": 2}], environment_factory=Counter), 1).url)
+    script = ['{"name": "bump", "parameters": {"by": 2}}', "Done."]
+    (episode,) = play_scripts(task, [script], chat=family_chat("llama3_1"))
+    assert (episode.parts, episode.success, task.is_remote) == ({"Counter": 1}, True, True)
 
 
 def test_an_outage_while_the_expert_is_asked_loses_the_episode(serve):

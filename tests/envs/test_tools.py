@@ -1,0 +1,254 @@
+"""Tools as TRL's users write them."""
+
+import asyncio
+import signal
+import sqlite3
+import threading
+
+import pytest
+
+import kit
+from kit.engine.learners import sequences_of
+from kit.envs import read_calls, tool_call
+from kit.envs.calls import as_message
+from kit.envs.rollouts import play_fixed
+from kit.envs.tools import schema_of
+from tests.scripted import family_chat, family_tokenizer, play_scripts
+from tests.tiny import tiny_model
+
+ROWS = [{"prompt": [{"role": "user", "content": "Add 2 and 3."}], "answer": "5"}]
+ADD = tool_call("add", a=2, b=3)
+
+
+def add(a: int, b: int) -> int:
+    """Add two numbers.
+
+    Args:
+        a: One.
+        b: The other.
+    """
+    return a + b
+
+
+def tool_task(*tools, rewards=kit.rewards.exact_match, rows=ROWS, **options):
+    return kit.Task(rows, rewards, tools=tools, test=0, dev=0, **options)
+
+
+def results(episode):
+    return [message["content"] for turn in episode.turns[1:] for message in turn.observation]
+
+
+def test_a_reward_gets_the_conversation_as_trl_passes_it():
+    seen = []
+    task = tool_task(add, rewards=[kit.rewards.exact_match, lambda completions: seen.extend(completions) or [0]])
+    (episode,) = play_scripts(task, [[f"<think>Hm. {ADD}</think>I will add. {ADD} Wait.", "5"]])
+    call = {"type": "function", "function": {"name": "add", "arguments": {"a": 2, "b": 3}}}
+    first = {"content": "I will add.  Wait.", "reasoning_content": f"Hm. {ADD}", "tool_calls": [call]}
+    assert seen == [
+        [
+            {"role": "assistant"} | first,
+            {"role": "tool", "name": "add", "content": "5"},
+            {"role": "assistant", "content": "5"},
+        ]
+    ]
+    assert episode.success
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        ('<tool_call>{"name": "add", "arguments": {"a": 2', "malformed"),
+        ('<tool_call>{"arguments": {}}</tool_call>', 'no "name"'),
+        ('<tool_call>{"name": "add", "arguments": {"a": "\\ud800"}}</tool_call>', "malformed"),
+        ("<tool_call>" + "[" * 5000, "malformed"),
+        (tool_call("subtract"), "Tool subtract not found"),
+        (tool_call("add", a=1), "missing 1 required"),
+        (tool_call("add", a=1, b="x"), "unsupported operand"),
+    ],
+    ids=range(7),
+)
+def test_a_malformed_call_or_a_tools_error_goes_back_to_the_model(call, error):
+    (episode,) = play_scripts(tool_task(add), [[call, ADD, "5"]])
+    refused, answered = results(episode)
+    assert refused.startswith("{'error': ") and error in refused
+    assert (answered, episode.success) == ("5", True)
+
+
+def test_an_argument_may_hold_tags_and_line_breaks():
+    (call,) = read_calls('<tool_call>{"name": "run", "arguments": {"code": "a\n</tool_call><think>"}}')
+    assert call.arguments == {"code": "a\n</tool_call><think>"}
+
+
+def test_sync_and_async_tools_of_all_episodes_run_side_by_side():
+    together = threading.Barrier(4, timeout=10)
+
+    def blocking() -> str:
+        """Wait."""
+        together.wait()
+        return "sync"
+
+    async def waiting() -> str:
+        """Wait."""
+        await asyncio.to_thread(together.wait)
+        return "async"
+
+    episodes = play_scripts(tool_task(blocking, waiting), [[tool_call("blocking") + tool_call("waiting"), "5"]] * 2)
+    assert list(map(results, episodes)) == [["sync", "async"]] * 2
+
+
+def test_tools_that_need_the_main_thread_get_it_and_a_list_stays_one_for_the_reward():
+    database = sqlite3.connect(":memory:")
+
+    def query(sql: str) -> list:
+        """Ask the database.
+
+        Args:
+            sql: The query.
+        """
+        try:
+            return database.execute(sql).fetchall()
+        except sqlite3.Error as error:
+            return f"Error: {error}"
+
+    def alarmed() -> str:
+        """Use a signal for a time-out."""
+        signal.signal(signal.SIGUSR1, signal.getsignal(signal.SIGUSR1))
+        return "set"
+
+    task = tool_task(query, alarmed, rewards=lambda completions: [c[1]["content"] == [(5,)] for c in completions])
+    (episode,) = play_scripts(task, [[tool_call("query", sql="SELECT 2 + 3"), tool_call("alarmed"), "5"]])
+    assert (results(episode), episode.reward) == (["[(5,)]", "set"], 1)
+    database.close()
+
+
+class Counter:
+    def reset(self, target, **columns):
+        self.count, self.target, self.closed = 0, target, False
+        return f"Count to {target}."
+
+    def bump(self, by: int) -> int:
+        """Raise the count.
+
+        Args:
+            by: How much.
+        """
+        self.count += by
+        return self.count
+
+    def get_reward(self):
+        return self.count == self.target and not self.closed
+
+    def expert(self):
+        return "Done." if self.count == self.target else "One more.\n" + tool_call("bump", by=1)
+
+    def close(self):
+        self.closed = True
+
+
+def test_an_environment_factory_has_trls_meaning():
+    seen = []
+    rows = [{"prompt": "Play. ", "target": 3}]
+    task = tool_task(
+        add, rows=rows, environment_factory=Counter, rewards=lambda environments: seen.extend(environments) or [0, 0]
+    )
+    bumps = tool_call("bump", by=1) + tool_call("bump", by=2)
+    won, lost = play_scripts(task, [[bumps, "Done."], [bumps] * 16])
+    (opening,) = won.turns[0].observation
+    assert opening["content"] == "Play. Count to 3."
+    assert [tool["function"]["name"] for tool in opening["tools"]] == ["add", "bump"]
+    assert (results(won), won.parts, lost.parts["Counter"]) == (["1", "3"], {"reward": 0, "Counter": 1}, 0)
+    assert [(env.count, env.closed) for env in seen] == [(3, True), (48, True)]
+
+
+def test_rows_choose_their_environment_and_need_no_prompt():
+    class Idle:
+        def reset(self):
+            return "Rest."
+
+        def get_reward(self):
+            return 0.5
+
+    rows = [{"environment": "count", "target": 0}, {"environment": "idle"}]
+    task = kit.Task(rows, environment_factory={"count": Counter, "idle": Idle}, test=0, dev=0)
+    assert [episode.parts for episode in play_scripts(task, ["", ""], rows)] == [{"Counter": 1}, {"Idle": 0.5}]
+
+
+@pytest.mark.parametrize("listed", [["add"], [add], [schema_of(add)]], ids=["name", "function", "schema"])
+def test_a_tools_column_gives_each_row_its_own(listed):
+    task = tool_task(add, rows=[ROWS[0] | {"tools": listed}, ROWS[0] | {"tools": []}])
+    has, lacks = play_scripts(task, [[ADD, "5"]] * 2, task.train)
+    assert results(has) == ["5"] and "not found" in results(lacks)[0]
+
+
+def test_schemas_without_functions_are_shown_and_the_call_is_graded():
+    chat, rows = family_chat("llama3_1"), [ROWS[0] | {"tools": [schema_of(add)["function"]]}]
+    task = kit.Task(rows, lambda completion: completion[0]["tool_calls"][0]["function"]["arguments"]["a"])
+    (episode,) = play_scripts(task, ['{"name": "add", "parameters": {"a": 7}}'], chat=chat)
+    assert "Add two numbers." in chat.decode(episode.turns[0].context) and episode.reward == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tools": [lambda a: a]}, "docstring"),
+        ({"tools": ["add"]}, "A tool is a function"),
+        ({"environment_factory": Counter()}, "not an instance"),
+        ({"environment_factory": dict}, "no method reset"),
+        ({"tools": [add], "env": Counter}, "takes no tools"),
+    ],
+)
+def test_what_cannot_be_a_tool_is_refused(options, message):
+    with pytest.raises(kit.KitError, match=message):
+        play_scripts(kit.Task(ROWS, kit.rewards.exact_match, **options), ["5"])
+
+
+FAMILIES = ["qwen3", "smollm3", "llama3_1", "qwen3_5_think", "gemma"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_experts_episode_and_a_demonstration_get_the_ids_of_a_rollout(family):
+    task = kit.Task([{"target": 2}], environment_factory=Counter)
+    chat = family_chat(family, thinking=False)
+    guided = chat.tokenized(play_fixed(task, task.train[0], lambda env, row: env.expert()))
+    (sampled,) = play_scripts(task, [[chat.text(turn.tokens) for turn in guided.turns]], chat=chat)
+    messages = [message for turn in guided.turns for message in (*turn.observation, as_message(turn.text))]
+    shown = chat.turns(messages, messages[0]["tools"])
+    assert guided.success and sampled.success
+    for turns in (guided.turns, shown):
+        assert [(t.context, t.tokens) for t in turns] == [(t.context, t.tokens) for t in sampled.turns]
+    assert "Raise the count." in chat.decode(shown[0].context)
+
+
+@pytest.mark.parametrize(
+    ("family", "broken"), [("llama3_1", '{"name": "add", "parameters": {"a"'), ("qwen3_5_nothink", "<tool_call>\n<f")]
+)
+def test_a_malformed_call_in_another_dialect_is_no_final_answer(family, broken):
+    (episode,) = play_scripts(tool_task(add), [[broken, "5"]], chat=family_chat(family))
+    assert "malformed" in results(episode)[0]
+
+
+@pytest.mark.parametrize("family", ["qwen3", "llama3_1", "smollm3"])
+def test_the_ids_and_the_loss_mask_are_trls(family, tmp_path, monkeypatch):
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer, chat_template_utils
+
+    call = '{"name": "add", "parameters": {"a": 2, "b": 3}}' if family == "llama3_1" else ADD
+    script, chat, tokenizer = [call, call, "It is 5."], family_chat(family, thinking=False), family_tokenizer(family)
+    (episode,) = play_scripts(tool_task(add), [script], chat=chat)
+    (sequence,) = sequences_of(episode, [True] * episode.length, 0)
+
+    if family == "smollm3":
+        # TRL turns this template down, as it shows no past calls, and knows no parser for it. Its loop needs neither.
+        monkeypatch.setattr("trl.trainer.grpo_trainer.supports_tool_calling", lambda tokenizer: True)
+        tokenizer.response_template = chat_template_utils.qwen3_template
+    config = GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, chat_template_kwargs={"enable_thinking": False})
+    trainer = GRPOTrainer(
+        tiny_model(tmp_path), lambda **_: [0], config, Dataset.from_list(ROWS), None, tokenizer, tools=[add]
+    )
+    replies = iter([*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id] for text in script)
+    trainer._generate_single_turn = lambda *_, **__: ([next(replies)], None)
+    trainer._sync_tool_dicts, trainer._async_tool_dicts = [{"add": add}], [{}]
+    (prompt,), (completion,), (mask,), *_ = trainer._generate([ROWS[0]["prompt"]])
+
+    assert sequence.ids == prompt + completion
+    assert [target.position for target in sequence.targets] == [len(prompt) + at for at, on in enumerate(mask) if on]
