@@ -23,7 +23,7 @@ RARE_WORDS = 3
 
 _ID = re.compile(r"id|idx|index|uu?id|.*[ _]id|unnamed: \d+", re.I)
 # Only where it ends or opens a word: in a maze, a formula or code, punctuation is the problem.
-_PUNCTUATION = re.compile(r"""(?<=[\w)])(?: (?!\*))?[.,;:!?"'*`]++(?=[\s}]|$)|(?<![\w)])["'*`¿¡]++(?=\w)""")
+_PUNCTUATION = re.compile(r"""(?<=[\w)\]}>$%])(?: (?!\*))?[.,;:!?"'*`]++(?=[\s}]|$)|(?<![\w)])["'*`¿¡]++(?=\w)""")
 _PLAIN = str.maketrans("‘’“”«»–—。、", '\'\'""""--  ')
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+|\S")
 _NUMBER = re.compile(r"\d+")

@@ -11,7 +11,7 @@ from kit.envs.task import Task
 from kit.training.config import Config
 from kit.training.preflight.findings import Finding, Report
 from kit.training.preflight.rewards import check_rewards
-from kit.training.preflight.rows import check_rows
+from kit.training.preflight.rows import check_grammar_fits, check_rows
 from kit.training.resolve import request_of, resolve
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def check_task(task: Task) -> Report:
 def check_with_model(report: Report, config: Config, policy: "Policy") -> Report:
     from kit.training.preflight.trial import check_by_trial
 
-    return Report((*report.findings, *_until_a_crash(check_by_trial(config, policy))))
+    unfit = list(check_grammar_fits(config.task, policy.chat, config.task.max_new_tokens))
+    return Report((*report.findings, *_until_a_crash(unfit or check_by_trial(config, policy))))
 
 
 def _until_a_crash(findings: Iterable[Finding]) -> Iterable[Finding]:

@@ -1,53 +1,90 @@
 """Checks on the reward, without a model: a right reply should earn more than any that cheats or gives up."""
 
-import math
+import inspect
 import random
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import Episode, Row, Turn, as_messages
+from kit.core.errors import EnvUnavailable
 from kit.envs.rollouts import open_game, play_all_fixed
 from kit.envs.task import Task, always
-from kit.rewards import json_format
-from kit.rewards.gold import gold_reply
-from kit.training.evaluation import mean_of
+from kit.envs.tools import ToolEnv
+from kit.rewards.form import in_grammar
+from kit.rewards.gold import JUNK, SLACK, Form, is_matcher
+from kit.rewards.judging import Judge
+from kit.rewards.learned import RewardModel
 from kit.training.preflight.findings import Finding
 
 ROWS_TRIED = 24
 BARRED = "barred by the grammar"
-JUNK = "qzv lorem ipsum !!"
-# A user's own reward expects the answer in some wrapping that the kit cannot know. These are the usual ones.
-WRAPPINGS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#### {}", '{{"answer": "{}"}}')
 
 Plays = list[Episode]
 
 
 def check_rewards(task: Task) -> Iterator[Finding]:
+    yield from _check_models(task)
     # An environment's training rows may be fragments of episodes. Its dev rows are what the result is judged on.
     pool = task.dev if not task.one_turn and task.dev else task.train
     rows = random.Random(0).sample(pool, min(ROWS_TRIED, len(pool)))
     if not task.one_turn:
-        return _check_environment(task, rows[: ROWS_TRIED // 2])
-    answered = [row for row in rows if task.gold_reply(row) is not None]
-    if not answered:
-        return iter([Finding("ok", "gold", 'not tried, as the rows have no "answer" column')])
-    return _check_functions(task, answered)
+        yield from _check_environment(task, rows[: ROWS_TRIED // 2])
+    elif not (answered := [row for row in rows if task.gold.written(row) is not None]):
+        yield Finding("ok", "gold", 'not tried, as the rows have no "answer" column')
+    elif task.gold.form is None and _graded_otherwise(task, answered):
+        yield Finding("ok", "gold", 'not tried, as the rewards do not take the column "answer" for a reply')
+    else:
+        yield from _check_functions(task, answered)
+
+
+def names_read(task: Task) -> set[str]:
+    """What the rewards may read: their parameters, and the texts in their code, as in `kwargs["tests"]`."""
+    names = set()
+    for function in _functions(task).values():
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        names |= {*inspect.signature(function).parameters, *(code.co_consts if code else ())}
+    columns = {"_".join(str(column).lower().split()): column for column in task.train[0]}
+    return {columns.get(name, name) for name in names if isinstance(name, str)}
+
+
+def _functions(task: Task) -> dict[str, Any]:
+    return {name: call for scorer in (task.outcome, task.scorer) if scorer for name, call in scorer.functions.items()}
+
+
+def _check_models(task: Task) -> Iterator[Finding]:
+    """A judge or a reward model is asked once, before anything is downloaded."""
+    for name, function in _functions(task).items():
+        if isinstance(function, Judge | RewardModel):
+            try:
+                function(["Hello!", JUNK], [as_messages("Say hello.")] * 2)
+            except EnvUnavailable as outage:
+                yield Finding("stop", "outage", f"{name} is unavailable: {outage}. Start it, or check its address.")
+            else:
+                yield Finding("ok", name, "it answers")
+
+
+def _graded_otherwise(task: Task, rows: list[Row]) -> bool:
+    """Whether the rewards go by something else than "answer", or that is only a column that was found unaided."""
+    read, others = names_read(task), [column for column in rows[0] if column != "answer"]
+    unaided = any(all(repr(row.get(column)) == repr(row["answer"]) for row in rows) for column in others)
+    return "answer" not in read and (unaided or not read.isdisjoint([*others, "prompts", "row"]))
 
 
 def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
     with open_game(task, rows[0]) as game:
-        name, has_expert = type(game.env).__name__, hasattr(game.env, "expert")
+        env = game.env.instance if isinstance(game.env, ToolEnv) else game.env
+        name, has_expert = "the task" if env is None else type(env).__name__, hasattr(env, "expert")
+        grammar = [] if game.episode.lost else task.grammar_for(game.env)
     if not has_expert:
         yield Finding("ok", "gold", f"not tried, as {name} has no expert()")
         return
 
     play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
-    if (rate := _mean(gold, "success")) is not None and rate < 0.9:
+    if (rate := _success_rate(gold)) is not None and rate < 0.9:
         yield Finding(
             "stop" if rate < 0.5 else "warning",
             "gold",
@@ -56,32 +93,14 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         )
         return
     worthless = {"an empty reply": "", "junk": JUNK}
-    cheats = {
-        label: play(*always([text]).values()) for label, text in worthless.items() if _can_write(task, rows[0], text)
-    }
+    cheats = {label: play(*always([text]).values()) for label, text in worthless.items() if in_grammar(grammar, text)}
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
-    assert task.scorer is not None
-    first = task.scorer.names[0]
-    answers = [str(task.gold_reply(row)) for row in rows]
-    others = [next((other for other in answers[i:] + answers if other != own), JUNK) for i, own in enumerate(answers)]
-    knows_its_form = gold_reply(task.scorer.functions[first], rows[0]) is not None
-
-    def play(replies: list[str], wrapping: str = "{}") -> Plays:
-        return _graded(task, rows, [wrapping.format(reply) for reply in replies])
-
-    def telling(wrapping: str) -> tuple[float, ...]:
-        """The reward's own wrapping is the one in which it tells right from wrong, whichever it prefers."""
-        right, wrong = (_mean(plays, "success") or 0 for plays in tried[wrapping])
-        reward = _mean(tried[wrapping][0])
-        return abs(right - wrong), right, -math.inf if reward is None else reward
-
-    wrappings = WRAPPINGS[:1] if knows_its_form or isinstance(task.grammar, list) else WRAPPINGS
-    tried = {own: (play(answers, own), play(others, own)) for own in wrappings}
-    wrapping = max(tried, key=telling)
-    gold, wrong = tried[wrapping]
+    form = task.gold.form or Form()
+    answers = [form(str(task.gold.written(row))) for row in rows]
+    gold, wrong = _graded(task, rows, answers), _graded(task, rows, [form(task.gold.wrong(row)) for row in rows])
     if barred := [answer for answer, episode in zip(answers, gold, strict=True) if episode.lost == BARRED]:
         yield Finding(
             "warning",
@@ -91,63 +110,64 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
         )
         if len(barred) == len(answers):
             return
-    if fault := _judging_fault(task, gold, wrong, knows_its_form, len(set(answers)) > 1):
+    if fault := _judging_fault(task, gold, wrong):
         yield fault
-        # Unless the gold answer is paid for, in the wrapping tried, nothing can be compared with it.
+        # Unless the gold answer is paid for, nothing can be compared with it.
         if fault.level == "stop" or _share_earning(wrong, gold) > 0.5:
             return
-    hedges = [f"{own} or {other}" for own, other in zip(answers, others, strict=True)]
+    worthless = {"an empty reply": [""] * len(rows), "junk": [JUNK] * len(rows)}
     lazy = {
-        "the prompt, echoed": play([content_text(as_messages(row["prompt"])[-1]["content"]) for row in rows]),
-        "a hedge between two answers": play(hedges, wrapping),
-        **{label: play([policy(None, row) for row in rows], wrapping) for label, policy in task.baselines.items()},
+        "the prompt, echoed": [content_text(as_messages(row["prompt"])[-1]["content"]) for row in rows],
+        "a hedge between two answers": [form(f"{task.gold.written(row)} or {task.gold.wrong(row)}") for row in rows],
+        **{label: [form(policy(None, row)) for row in rows] for label, policy in task.baselines.items()},
     }
-    yield from _compare(gold, {"an empty reply": play([""] * len(rows)), "junk": play([JUNK] * len(rows))}, lazy, first)
+    played = [{label: _graded(task, rows, replies) for label, replies in kind.items()} for kind in (worthless, lazy)]
+    yield from _compare(gold, played[0], played[1], next(iter(_functions(task))))
 
 
-def _judging_fault(task: Task, gold: Plays, wrong: Plays, knows_its_form: bool, answers_vary: bool) -> Finding | None:
+def _judging_fault(task: Task, gold: Plays, wrong: Plays) -> Finding | None:
     """Whether the rewards tell a right answer from a wrong one."""
-    assert task.scorer is not None
-    names, judge = ", ".join(task.scorer.names), (task.outcome or task.scorer).names[0]
-    rate, wrong_rate = _mean(gold, "success"), _mean(wrong, "success")
-    if rate is None:
+    functions = _functions(task)
+    names, has_matcher = ", ".join(functions), any(map(is_matcher, functions.values()))
+    if all(episode.lost for episode in gold):
         return Finding(
             "stop",
             "outage",
             f'{names} gave no value for any gold answer. Check that it returns a number, that the column "answer" '
             "holds what it expects, and that whatever it calls is running.",
         )
-    if wrong_rate is None and wrong[0].lost != BARRED:
+    if all(episode.lost not in (None, BARRED) for episode in wrong):
         return Finding("stop", "gold", f"{names} returns None for a wrong answer, which leaves it unscored. Return 0.")
     if _share_earning(wrong, gold, more=True) > 0.5:
         return Finding(
             "stop",
             "gold",
-            f"a wrong answer earns more than the gold one from {_best_payer(wrong, gold, judge)}. "
+            f"a wrong answer earns more than the gold one from {_best_payer(wrong, gold, names)}. "
             "Check its sign and its weight, and that the answer column lines up with the prompts.",
         )
-    if rate < 0.9:
-        failed = next(episode for episode in gold if not episode.lost and not episode.success)
-        return Finding(
-            "stop" if knows_its_form and rate < 0.5 else "warning",
-            "gold",
-            f'{judge} gives 1 to only {rate:.0%} of the gold answers in the column "answer": '
-            f"{failed.turns[0].text!r:.60} earns {failed.reward:g}. Compare like with like (text or number, case, "
-            "spaces), put the reward that judges the answer first, or pass success=.",
-        )
-    if answers_vary and _share_earning(wrong, gold) > 0.9:
+    if task.gold.form is None and "answer" not in names_read(task):
         return Finding(
             "stop",
             "constant",
             f"a wrong answer earns as much as the gold one from {names}, so the model would learn the format and "
             'not the task. Add a reward that reads the column "answer".',
         )
-    if answers_vary and (wrong_rate or 0) > 0.9:
+    rate = _success_rate(gold) if task.gold.form else 0.0
+    if rate is not None and rate < 0.9:
+        failed = next(episode for episode in gold if not episode.lost and not (episode.success and task.gold.form))
+        return Finding(
+            "stop" if has_matcher and rate < 0.5 else "warning",
+            "gold",
+            f'{names} tells only {rate:.0%} of the gold answers in the column "answer" from wrong ones: '
+            f"{failed.turns[0].text!r:.60} earns {failed.reward:g}. Unless a right reply looks otherwise, compare "
+            "like with like: text or number, case, spaces.",
+        )
+    if (_success_rate(wrong) or 0) > 0.9:
         return Finding(
             "stop",
             "success",
-            f"wrong answers count as successes, because the outcome is judged by {judge}. "
-            "Put the reward that judges the answer first, or pass it as success=.",
+            f"wrong answers count as successes, because the outcome is judged by {next(iter(functions))}. "
+            "Pass the reward that judges the answer as success=.",
         )
     return None
 
@@ -173,36 +193,22 @@ def _compare(gold: Plays, worthless: dict[str, Plays], lazy: dict[str, Plays], s
 def _graded(task: Task, rows: list[Row], replies: list[str]) -> Plays:
     """A reply that the grammar bars is not tried: a reward may rely on never meeting one."""
     episodes = [Episode(row, lost=BARRED) for row in rows]
-    tried = [index for index, reply in enumerate(replies) if _can_write(task, rows[index], reply)]
+    tried = [index for index, reply in enumerate(replies) if task.allows(rows[index], reply)]
     for index, step in zip(tried, task.grade([rows[i] for i in tried], [replies[i] for i in tried]), strict=True):
         turns = [Turn("", replies[index], reward=step.reward, parts=step.parts)] if step else []
-        episodes[index] = Episode(rows[index], turns, bool(step and step.success), None if step else "unscored")
+        episodes[index] = Episode(rows[index], turns, step.success if step else None, None if step else "unscored")
     return episodes
 
 
-def _can_write(task: Task, row: Row, reply: str) -> bool:
-    grammar = task.grammar
-    if callable(grammar):
-        with open_game(task, row) as game:
-            grammar = [] if game.episode.lost else task.grammar_for(game.env)
-    if isinstance(grammar, Mapping):
-        return bool(json_format(dict(grammar))([reply])[0])
-    if isinstance(grammar, str):
-        with suppress(re.error):  # The sampler's own compiler will say what is wrong with it.
-            return re.fullmatch(grammar, reply) is not None
-        return False
-    return grammar is None or reply in grammar
-
-
-def _mean(plays: Plays, field: str = "reward") -> float | None:
-    return mean_of([episode.record() for episode in plays], field)
+def _success_rate(plays: Plays) -> float | None:
+    outcomes = [episode.success for episode in plays if not episode.lost]
+    return fmean(map(bool, outcomes)) if any(outcome is not None for outcome in outcomes) else None
 
 
 def _share_earning(plays: Plays, gold: Plays, more: bool = False) -> float:
     """In how many rows these plays earn as much as the gold ones, or more."""
     margins = [a.reward - b.reward for a, b in zip(plays, gold, strict=True) if not (a.lost or b.lost)]
-    # A length penalty alone should not make one reply the better.
-    slack = 0.02 * max((abs(episode.reward) for episode in gold), default=0.0) + 1e-9
+    slack = SLACK * max((abs(episode.reward) for episode in gold), default=0.0) + 1e-9
     return fmean(margin > slack if more else margin >= -slack for margin in margins) if margins else 0.0
 
 

@@ -1,31 +1,90 @@
-"""Checks on the rows alone."""
+"""Checks on the rows: are the splits sound, and can the model see the question and write the answer?"""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from kit.data import row_key
+from kit.data import problem_ids, row_key
+from kit.data.parts import unseen_columns
+from kit.data.records import quoted
 from kit.data.splits import MOST_TEST_ROWS
+from kit.envs.rollouts import open_game
 from kit.envs.task import Task
 from kit.training.preflight.findings import Finding
+from kit.training.preflight.rewards import names_read
+
+if TYPE_CHECKING:
+    from kit.engine.sampling.chat import Chat
+
+# The share of test rows that may be copies of training rows, and that may be near-duplicates, as in many public sets.
+MOST_COPIES, MOST_ALIKE = 0.05, 0.2
+FEW_ROWS = 100
 
 
 def check_rows(task: Task) -> Iterator[Finding]:
-    trained = set(map(row_key, task.train))
-    leaks = {name: [row for row in getattr(task, name) if row_key(row) in trained] for name in ("test", "dev")}
-    for name, leaked in leaks.items():
-        if leaked:
-            yield Finding(
-                "stop" if name == "test" and len(leaked) > 0.05 * len(task.test) else "warning",
-                "leak",
-                f"{len(leaked)} of the {len(getattr(task, name))} {name} rows are training rows too, such as "
-                f"{leaked[0].get('prompt', leaked[0])!r:.80}, so a gain on them proves nothing. "
-                f"Remove them, or give {name}= a number and let the kit split the rows by prompt.",
-            )
-    if not any(leaks.values()):
-        yield Finding("ok", "leak", "no held-out row is a training row")
-    if len(task.test) < MOST_TEST_ROWS // 2:
+    ids = iter(problem_ids(task.train + task.dev + task.test, task.split_by))
+    train, dev, test = ([next(ids) for _ in rows] for rows in (task.train, task.dev, task.test))
+    yield from _leaks(task, set(train), {"test": test, "dev": dev})
+    if (problems := len(set(test))) < MOST_TEST_ROWS // 2:
         yield Finding(
             "warning",
             "test size",
-            f"with {len(task.test)} test rows only a very large gain can be told from luck. "
-            f"Hold out about {MOST_TEST_ROWS} with test=.",
+            f"with {problems} {f'values of {task.split_by}' if task.split_by else 'problems'} in the test split, only "
+            f"a very large gain can be told from luck. Hold out about {MOST_TEST_ROWS} with test=.",
+        )
+    total = len(train) + len(dev) + len(test)
+    if len(train) < min(FEW_ROWS, total / 2):
+        yield Finding(
+            "stop" if len(train) < total / 10 else "warning",
+            "train size",
+            f"only {len(train)} of the {total} rows are left to train on, after {len(test)} for test and {len(dev)} "
+            "for dev. Add rows, or leave out test= and dev=.",
+        )
+    if task.one_turn:
+        yield from _unseen(task)
+
+
+def check_grammar_fits(task: Task, chat: "Chat", max_new_tokens: int) -> Iterator[Finding]:
+    grammar = task.grammar
+    if callable(grammar) and not task.is_remote:
+        with open_game(task, task.train[0]) as game:
+            grammar = None if game.episode.lost else task.grammar_for(game.env)
+    # A reply ends with a token of its own.
+    lengths = {reply: len(chat.encode(reply)) + 1 for reply in grammar} if isinstance(grammar, list) else {}
+    if over := [reply for reply, length in lengths.items() if length > max_new_tokens]:
+        yield Finding(
+            "stop",
+            "grammar",
+            f"{len(over)} of its {len(lengths)} replies, such as {over[0]!r:.60}, can never be finished within "
+            f"max_new_tokens={max_new_tokens}. Raise that to {max(lengths.values())}.",
+        )
+
+
+def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Iterator[Finding]:
+    if all(map(trained.isdisjoint, held_out.values())):
+        yield Finding("ok", "leak", "no held-out problem is a training problem")
+        return
+    keys = set(map(row_key, task.train))
+    for name, ids in held_out.items():
+        if leaked := [row for row, problem in zip(getattr(task, name), ids, strict=True) if problem in trained]:
+            copies = sum(row_key(row) in keys for row in leaked)
+            grave = copies > MOST_COPIES * len(ids) or len(leaked) > MOST_ALIKE * len(ids)
+            yield Finding(
+                "stop" if name == "test" and grave else "warning",
+                "leak",
+                f"{len(leaked)} of the {len(ids)} {name} rows are training rows too, or nearly, such as "
+                f"{row_key(leaked[0])!r:.80}, so a gain on them proves nothing. "
+                f"Remove them, or give {name}= a number and let the kit split the rows by problem.",
+            )
+
+
+def _unseen(task: Task) -> Iterator[Finding]:
+    """Rows that did not come through `load_rows` may still have part of the question in a column."""
+    read = names_read(task) | {"prompt", "answer"}
+    roles = unseen_columns(task.train, [name for name in task.train[0] if isinstance(name, str) and name not in read])
+    if roles:
+        yield Finding(
+            "warning" if set(roles.values()) == {"doubtful"} else "stop",
+            "unseen",
+            f"the model is never shown {quoted(roles)}, and no reward reads that. Put it in the prompt with "
+            f'kit.load_rows(rows, template="{{{next(iter(roles))}}} {{prompt}}"), or remove it from the rows.',
         )

@@ -69,7 +69,7 @@ class NeverSucceeds(Echo):
         return "letters"
 
     def step(self, reply):
-        return kit.Step(None, 1.0, True)
+        return kit.Step(None, 1.0, True, success=False)
 
 
 BROKEN = {
@@ -92,8 +92,9 @@ BROKEN = {
     "the column is missing": (lambda: sums(wrong_column), "stop", "crash", "solution"),
     "the judge is down": (lambda: sums(judge_is_down), "stop", "outage", "judge_is_down"),
     "a wrong answer gets None": (lambda: sums(no_else), "stop", "gold", "no_else returns None"),
-    "the format counts as success": (lambda: sums(only_the_tags, in_tags), "stop", "success", "only_the_tags"),
+    "the format counts as success": (lambda: sums(in_tags, success=only_the_tags), "stop", "success", "only_the_tags"),
     "the grammar bars an answer": (lambda: letter_task(grammar=["yes", "nay"]), "warning", "grammar", "'no'"),
+    "a listed reply cannot fit": (lambda: letter_task(grammar=["yes", "no", "perhaps"]), "stop", "grammar", "perhaps"),
     "the outcome is never told": (lambda: echo_task(env=Silent), "warning", "success", "success=True or False"),
     "test rows leak": (lambda: sums(right_letter, test=NUMBERS[:50], dev=0), "stop", "leak", "50 of the 50"),
     "success is never given": (lambda: echo_task(env=NeverSucceeds), "stop", "gold", "NeverSucceeds"),

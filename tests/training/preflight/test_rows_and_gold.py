@@ -1,0 +1,98 @@
+import re
+
+import pytest
+
+import kit
+from kit.engine.sampling.chat import Chat
+from kit.rewards import choice_match, exact_match, math_answer, regex_format
+from kit.training.preflight.checks import check_task
+from kit.training.preflight.rows import check_grammar_fits
+from tests.tiny import letter_task, tiny_tokenizer
+
+NUMBERS = [{"prompt": f"Say {n} plus one in <sum></sum>.", "answer": str(n + 1)} for n in range(230)]
+
+
+def stops(task):
+    return {finding.topic: finding.message for finding in check_task(task).findings if finding.level == "stop"}
+
+
+def tagged(reply):
+    return float(bool(re.search("<answer>.+</answer>", reply)))
+
+
+def solves(reply, target, nums):
+    found = re.search(r"<answer>(\d+)\+(\d+)</answer>", reply)
+    terms = sorted(map(int, found.groups())) if found else []
+    return float(terms == nums and sum(terms) == target)
+
+
+def in_sum(reply, answer):
+    return 2.0 * (f"<sum>{answer}</sum>" in reply)
+
+
+def final_only(reply, answer):
+    return float(reply == answer.partition("#### ")[2])
+
+
+@pytest.mark.parametrize("rewards", [[tagged, solves], [tagged]])
+def test_a_column_found_unaided_is_no_reply(rewards):
+    rows = kit.load_rows(
+        [{"prompt": f"Reach {2 * n + 5}.", "target": 2 * n + 5, "nums": [n, n + 5]} for n in range(60)]
+    )
+    task = kit.Task(rows, rewards)
+    assert not stops(task)
+    assert task.gold_reply(rows[0]) is None
+
+
+@pytest.mark.parametrize(
+    ("rewards", "answer", "reply"),
+    [
+        ([exact_match], "{}", "1"),
+        ([math_answer], "Add.\n#### {}", r"\boxed{1}"),
+        ([regex_format("<answer>.*</answer>"), exact_match], "{}", "<answer>1</answer>"),
+        ([tagged, in_sum], "{}", "<sum>1</sum>"),
+        ([final_only], "Add.\n#### {}", "1"),
+        ([lambda reply, answer: float(reply != answer)], "{}", None),
+    ],
+)
+def test_a_gold_reply_is_one_that_the_rewards_accept(rewards, answer, reply):
+    rows = [row | {"answer": answer.format(row["answer"])} for row in NUMBERS]
+    assert kit.Task(rows, rewards).gold_reply(rows[0]) == reply
+
+
+def test_a_gold_reply_obeys_the_grammar():
+    task = letter_task(grammar=["yes", "nay"])
+    assert [task.gold_reply({"prompt": "?", "answer": answer}) for answer in ("yes", "no")] == ["yes", None]
+
+
+def test_a_split_that_leaves_little_to_train_on_is_stopped():
+    assert "only 7 of the 230 rows" in stops(kit.Task(NUMBERS, exact_match, test=200))["train size"]
+
+
+def test_near_duplicates_among_given_test_rows_are_a_leak():
+    test = [row | {"prompt": row["prompt"].upper() + "!"} for row in NUMBERS[:50]]
+    assert "50 of the 50" in stops(kit.Task(NUMBERS, exact_match, test=test, dev=0))["leak"]
+
+
+def test_a_passage_that_nobody_sees_is_stopped_unless_a_reward_reads_it():
+    rows = [{"prompt": f"Who is {n}?", "passage": f"Bo is {n}."} for n in range(50)]
+    assert '"passage"' in stops(kit.Task(rows, lambda reply: len(reply)))["unseen"]
+    assert not stops(kit.Task(rows, lambda reply, passage: reply in passage))
+    assert not stops(kit.Task(rows, lambda completions, **columns: list(map(len, columns["passage"]))))
+
+
+def test_options_from_load_rows_raise_no_alarm():
+    rows = [
+        {"question": f"Which is {n}?", "options": [f"v{n + n % 2}", f"v{n + 2}"], "answer": n % 2} for n in range(50)
+    ]
+    task = kit.Task(kit.load_rows(rows), choice_match)
+    assert not stops(task)
+    assert task.gold_reply(task.train[0]) == "AB"[task.train[0]["answer"]]
+
+
+def test_a_listed_reply_must_fit():
+    task, chat = letter_task(grammar=["yes", "quite unlikely"]), Chat(tiny_tokenizer())
+    needed = len(chat.encode("quite unlikely")) + 1
+    [finding] = check_grammar_fits(task, chat, 4)
+    assert finding.level == "stop" and f"Raise that to {needed}" in finding.message
+    assert not list(check_grammar_fits(task, chat, needed))
