@@ -4,11 +4,13 @@ import hashlib
 from collections import defaultdict
 
 from kit.core.episodes import Row
-from kit.core.errors import KitError
+from kit.core.errors import KitError, say
 from kit.data.problems import groups_of, problem_ids
 
 MOST_TEST_ROWS = 200
 MOST_DEV_ROWS = 64
+# A public test set shares a few problems with its training set. More than this share is a mistake.
+MOST_LEAKED = 0.2
 
 
 def split_rows(
@@ -60,6 +62,17 @@ def split_rows(
             splits[homes.get(group, "train")].append(row)
         seen.add((group, problem))
     return splits["train"], splits["dev"], splits["test"]
+
+
+def without_leaks(train: list[Row], held_out: list[Row], by: str | None = None) -> list[Row]:
+    """The training rows, less those that repeat a held-out problem. A large overlap is left to the preflight."""
+    ids = problem_ids(train + held_out, by)
+    shared = set(ids[: len(train)]) & set(ids[len(train) :])
+    if not shared or sum(problem in shared for problem in ids[len(train) :]) > MOST_LEAKED * len(held_out):
+        return train
+    kept = [row for row, problem in zip(train, ids, strict=False) if problem not in shared]
+    say(f"Left out {len(train) - len(kept)} of the {len(train)} training rows: they repeat held-out problems.")
+    return kept
 
 
 def _count(name: str, size: int | float, total: int) -> int:

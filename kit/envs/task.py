@@ -13,6 +13,7 @@ from kit.core.errors import EnvUnavailable, KitError
 from kit.core.images import images_in, with_images, without_images
 from kit.core.options import Whole, check_options
 from kit.data import STAGE, as_prompt, split_rows
+from kit.data.splits import without_leaks
 from kit.envs.demonstrations import load_demonstrations
 from kit.envs.grading import Grader, single_sample, stand_in_ids
 from kit.envs.tools import Toolbox, ToolEnv, holds_functions, schemas_in
@@ -341,6 +342,8 @@ def _scorer(rewards: Any, toolbox: Toolbox | None) -> Scorer | None:
 def _splits(rows: list[Row], test: Any, dev: Any, by: str | None) -> tuple[list[Row], list[Row], list[Row]]:
     """Each of `test` and `dev` is rows, a size, or None for the default size."""
     test_size, dev_size = (0 if isinstance(split, list) else split for split in (test, dev))
+    if rows and (given := [row for split in (test, dev) if isinstance(split, list) for row in split]):
+        rows = without_leaks(rows, given, by)
     cut_dev: list[Row] = []
     cut_test: list[Row] = []
     if rows and (test_size != 0 or dev_size != 0):

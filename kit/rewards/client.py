@@ -12,6 +12,7 @@ import tenacity
 from kit.core.actions import visible_text
 from kit.core.episodes import Message
 from kit.core.errors import EnvUnavailable, KitError
+from kit.core.redaction import redact
 
 PATIENCE_SECONDS = 120.0
 TIMEOUT_SECONDS = 120.0
@@ -35,6 +36,7 @@ class ChatClient:
             raise KitError('A judge\'s url begins with http:// or https://, as in "http://127.0.0.1:8080/v1".')
         # A variable of its own, so that a key meant for another service is never sent here.
         key = (api_key or os.environ.get("JUDGE_API_KEY", "")).strip()
+        redact({"api_key": key})  # From now on it is hidden in all that the kit prints or stores.
         base = address.copy_with(path=address.path.rstrip("/").removesuffix("/chat/completions"))
         self.model, self.url = model, str(base.copy_with(userinfo=b"", query=None, fragment=None))
         self._endpoint = base.copy_with(path=base.path.rstrip("/") + "/chat/completions")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from kit.data import problem_ids, row_key
 from kit.data.parts import unseen_columns
 from kit.data.records import quoted
-from kit.data.splits import MOST_TEST_ROWS
+from kit.data.splits import MOST_LEAKED, MOST_TEST_ROWS
 from kit.envs.rollouts import open_game
 from kit.envs.task import Task
 from kit.training.preflight.findings import Finding
@@ -15,8 +15,6 @@ from kit.training.preflight.rewards import names_read
 if TYPE_CHECKING:
     from kit.engine.sampling.chat import Chat
 
-# The share of test rows that may be copies of training rows, and that may be near-duplicates, as in many public sets.
-MOST_COPIES, MOST_ALIKE = 0.05, 0.2
 FEW_ROWS = 100
 
 
@@ -62,14 +60,10 @@ def check_grammar_fits(task: Task, chat: "Chat", max_new_tokens: int) -> Iterato
 def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Iterator[Finding]:
     if all(map(trained.isdisjoint, held_out.values())):
         yield Finding("ok", "leak", "no held-out problem is a training problem")
-        return
-    keys = set(map(row_key, task.train))
     for name, ids in held_out.items():
         if leaked := [row for row, problem in zip(getattr(task, name), ids, strict=True) if problem in trained]:
-            copies = sum(row_key(row) in keys for row in leaked)
-            grave = copies > MOST_COPIES * len(ids) or len(leaked) > MOST_ALIKE * len(ids)
             yield Finding(
-                "stop" if name == "test" and grave else "warning",
+                "stop" if name == "test" and len(leaked) > MOST_LEAKED * len(ids) else "warning",
                 "leak",
                 f"{len(leaked)} of the {len(ids)} {name} rows are training rows too, or nearly, such as "
                 f"{row_key(leaked[0])!r:.80}, so a gain on them proves nothing. "

@@ -74,6 +74,11 @@ def test_near_duplicates_among_given_test_rows_are_a_leak():
     assert "50 of the 50" in stops(kit.Task(NUMBERS, exact_match, test=test, dev=0))["leak"]
 
 
+def test_a_few_training_rows_that_repeat_given_test_rows_are_left_out():
+    task = kit.Task(NUMBERS[:135], exact_match, test=NUMBERS[130:], dev=0)
+    assert (task.train, task.test) == (NUMBERS[:130], NUMBERS[130:])
+
+
 def test_a_passage_that_nobody_sees_is_stopped_unless_a_reward_reads_it():
     rows = [{"prompt": f"Who is {n}?", "passage": f"Bo is {n}."} for n in range(50)]
     assert '"passage"' in stops(kit.Task(rows, lambda reply: len(reply)))["unseen"]
