@@ -7,7 +7,7 @@ the console and the git state. These send what is written here, and nothing else
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -85,6 +85,9 @@ class Tracking:
                 call(tracker)
             except Exception as error:
                 del self._trackers[name]
+                # Left open, it would hold the run's id, and a resume in this process could not start it again.
+                with suppress(Exception):
+                    tracker.close()
                 say(f"Warning: {name} failed ({error}), and is told no more. Training goes on.")
 
 

@@ -90,7 +90,7 @@ def test_no_file_holds_the_planted_secret(tracked):
 
 @pytest.mark.slow
 def test_no_tracker_starts_unless_asked_and_one_that_fails_is_dropped(tiny, tmp_path, monkeypatch, capsys):
-    failing = SimpleNamespace(figures=mock.Mock(side_effect=OSError("no route")))
+    failing = SimpleNamespace(figures=mock.Mock(side_effect=OSError("no route")), close=mock.Mock())
     start = mock.Mock(return_value=failing)
     monkeypatch.setattr("kit.training.job.TRACKERS", dict.fromkeys(tracking.TRACKERS, start))
     monkeypatch.setattr(tracking, "TRACKERS", dict.fromkeys(tracking.TRACKERS, start))
@@ -99,6 +99,14 @@ def test_no_tracker_starts_unless_asked_and_one_that_fails_is_dropped(tiny, tmp_
     run = kit.train(letter_task(), tiny, output_dir=tmp_path / "b", steps=2, check=False, config={"report_to": "wandb"})
     assert (run.summary()["status"], failing.figures.call_count) == ("finished", 1)
     assert "wandb failed (no route)" in capsys.readouterr().err
+
+
+def test_a_tracker_that_is_dropped_lets_go_of_its_run(tmp_path, monkeypatch):
+    failing = mock.Mock(**{"figures.side_effect": OSError("disk full"), "close.side_effect": OSError("disk full")})
+    monkeypatch.setitem(tracking.TRACKERS, "wandb", lambda run: failing)
+    trackers = tracking.Tracking(["wandb"], tracking.Tracked("id", "name", "project", None, None, tmp_path, 0, {}))
+    trackers.figures(1, {"reward": 1.0})
+    failing.close.assert_called_once()
 
 
 def test_weave_gets_a_trace_for_an_episode_and_a_call_for_each_turn(tmp_path, monkeypatch):
