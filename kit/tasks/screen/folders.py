@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from kit.core import KitError
+from kit.core import KitError, load_yaml
 from kit.tasks.common import data_file
 from kit.tasks.screen.checks import MATCHES
 
@@ -63,11 +63,18 @@ def _check_paths(entry: Any) -> None:
 def _read(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".json":
-            return _arena_task(json.loads(path.read_bytes()), path.stem)
+            return _arena_task(json.loads(path.read_bytes(), object_pairs_hook=_once_each), path.stem)
         # Through JSON, so that a date among raw parameters can be stored and sent.
-        return json.loads(json.dumps(_task(yaml.safe_load(path.read_bytes()), path.stem), default=str))
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        return json.loads(json.dumps(_task(load_yaml(path.read_bytes()), path.stem), default=str))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise KitError(f"{path}: {error}" + f". {_QUOTES}" * ("double-quoted" in str(error))) from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f'"{twice[0]}" is given twice')
+    return dict(pairs)
 
 
 def _task(data: Any, stem: str) -> dict[str, Any]:
