@@ -76,6 +76,8 @@ class Config(Options, frozen=True):
     plan: InstanceOf[Plan]
     # `config` laid over the plan, as a GRPOConfig: the loss, the optimiser, the sampling and the batch sizes.
     trl: Any
+    # Transformers' `TrainerCallback`s.
+    callbacks: tuple = ()
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in OPTIONS}

@@ -1,6 +1,5 @@
 """The YAML config, as `docs/config.md` describes it: reading one, laying settings over it, and writing a run's own."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,9 @@ import yaml
 
 from kit.core.errors import KitError
 from kit.core.options import Text, check_options, without_none
+from kit.core.yaml_files import Yaml12Dumper, Yaml12Loader, load_yaml
 from kit.engine.planning import OVERRIDES
+from kit.training import porting
 from kit.training.config import OPTIONS
 from kit.training.resolve import kept_of
 from kit.training.trl_options import plan_overrides
@@ -19,38 +20,11 @@ TASK_KEYS = {"task": str, "task_options": dict, "env_url": str}
 # Keywords of `kit.train` that `kit.check` has no use for.
 RUN_KEYS = {"output_dir": str, "mirror": str, "push": str, "check": bool, "accept_changes": bool}
 _KINDS: dict[str, Any] = {**TASK_KEYS, "model": str, **RUN_KEYS, **OPTIONS, **OVERRIDES}
-# YAML 1.2's. By PyYAML's older rules 1e-5 is text, `no` is false and 010 is eight.
-_SCALARS = {
-    "null": r"null|Null|NULL|~|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9]\d*)",
-    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)",
-    "merge": "<<",
-}
-
-
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$")) for tag, pattern in _SCALARS.items()]
-    }
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict:
-        keys = [key.value for key, _ in node.value]
-        if twice := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.MarkedYAMLError(problem=f'"{twice[0]}" is given twice', problem_mark=node.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-class _Dumper(yaml.SafeDumper):
-    """It quotes any text that the loader would take for something else."""
-
-    yaml_implicit_resolvers = yaml.SafeDumper.yaml_implicit_resolvers | _Loader.yaml_implicit_resolvers
 
 
 def read(path: str | Path) -> dict[str, Any]:
     try:
-        with Path(path).expanduser().open("rb") as file:
-            config = yaml.load(file, _Loader)
+        config = load_yaml(Path(path).expanduser().read_bytes(), Yaml12Loader)
     except OSError as error:
         raise KitError(f"Cannot read the config {path} ({error.strerror}). Give a YAML file.") from None
     except yaml.YAMLError as error:
@@ -87,7 +61,9 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def checked(config: dict[str, Any], owner: str) -> dict[str, Any]:
-    check_options(config, _KINDS, owner)
+    check_options(
+        {name: value for name, value in config.items() if name in _KINDS or name not in porting.NAMES}, _KINDS, owner
+    )
     return config
 
 
@@ -113,7 +89,7 @@ def of_run(info: Mapping[str, Any]) -> dict[str, Any]:
 def text_of(config: Mapping[str, Any]) -> str:
     task = "" if "task" in config else " file.py:name"
     header = f"# To repeat this run: python -m kit train{task} --config config.yaml\n"
-    return header + yaml.dump({"format": FORMAT, **config}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return header + yaml.dump({"format": FORMAT, **config}, Dumper=Yaml12Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _task_entries(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,7 +103,7 @@ def _task_entries(source: Mapping[str, Any]) -> dict[str, Any]:
 
 def _value(text: str) -> Any:
     try:
-        value = yaml.load(text, _Loader)
+        value = load_yaml(text, Yaml12Loader)
     except yaml.YAMLError:
         return text
     # Bare text may hold what YAML takes for a comment or a key.

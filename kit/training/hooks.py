@@ -1,17 +1,20 @@
-"""A user's own code, called at four moments of a run; and Transformers' callbacks, which its trackers are."""
+"""A user's own code, called at four moments of a run; and Transformers' callbacks, which get their usual events."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kit.core.episodes import Episode
-from kit.core.errors import KitError
-from kit.core.options import check_names
+from kit.core.errors import KitError, say
+from kit.core.options import check_names, without_none
 from kit.training.config import Config
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy
 
 NAMES = ("on_model_loaded", "on_before_collect", "on_rollout_complete", "on_step_complete")
+# Of what Transformers gives its callbacks: the events inside an update, and the objects that the kit's loop lacks.
+_NOT_SENT = ("on_substep_end", "on_pre_optimizer_step", "on_optimizer_step")
+_NOT_SHARED = ("optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader")
 
 
 class Hooks:
@@ -19,6 +22,7 @@ class Hooks:
 
     def __init__(self, given: Any = None) -> None:
         self._functions: list[tuple[str, Callable[..., Any]]] = []
+        self._callbacks: list[Any] = []
         for source in [] if given is None else given if isinstance(given, list | tuple) else [given]:
             if not isinstance(source, Mapping):
                 source = {name: getattr(source, name) for name in dir(source) if name.startswith("on_")}
@@ -36,22 +40,60 @@ class Hooks:
         from transformers import TrainerControl, TrainerState
         from transformers.integrations import get_reporting_integration_callbacks
 
-        self._callbacks = [kind() for kind in get_reporting_integration_callbacks(config.trl.report_to)]
+        callbacks = [*get_reporting_integration_callbacks(config.trl.report_to), *config.callbacks]
+        self._callbacks = [callback() if isinstance(callback, type) else callback for callback in callbacks]
+        self._steps_an_epoch = len(config.task.train) / config.prompts * config.steps_a_batch
+        self._state = TrainerState(step / self._steps_an_epoch, step, total_steps, logging_steps=1)
         # Rewards written for TRL may ask for this.
-        config.task.trainer_state = self._state = TrainerState(epoch=0, global_step=step, max_steps=total_steps)
-        self._control = TrainerControl()
-        self._given = (config.trl, self._state, self._control), {"model": policy.model}
-        self._tell("on_train_begin")
+        config.task.trainer_state = self._state
+        self._args, self._control = config.trl, TrainerControl()
+        self._objects = {"model": policy.model, "processing_class": policy.processor} | dict.fromkeys(_NOT_SHARED)
+        for event in ("on_init_end", "on_train_begin", "on_epoch_begin"):
+            self.tell(event)
 
-    def step(self, step: int, episodes: list[Episode], row: dict[str, Any]) -> None:
-        self._state.global_step = step
-        self._tell("on_log", logs={name: value for name, value in row.items() if value is not None})
+    def step(self, step: int, episodes: list[Episode], row: dict[str, Any], saved: bool = False) -> bool:
+        """Tell of a finished step. True where a callback asks that training end here."""
+        state, epochs_before = self._state, int(self._state.epoch or 0)
+        state.global_step, state.epoch = step, step / self._steps_an_epoch
+        self.tell("on_step_end")
+        logs = without_none(row) | {"epoch": state.epoch}
+        state.log_history.append(dict(logs))
+        self.tell("on_log", logs=logs)
+        if saved:
+            self.tell("on_save")
         self("on_step_complete", step, episodes, dict(row))
+        if int(state.epoch) > epochs_before and step < state.max_steps and not self._control.should_training_stop:
+            self.tell("on_epoch_end")
+            self.tell("on_epoch_begin")
+        if self._control.should_training_stop:
+            say(f"A callback ends training after step {step}.")
+        return self._control.should_training_stop
 
     def end(self) -> None:
-        self._tell("on_train_end")
+        self.tell("on_epoch_end")
+        self.tell("on_train_end")
+        self._callbacks = []
 
-    def _tell(self, event: str, **more: Any) -> None:
-        arguments, keywords = self._given
+    def tell(self, event: str, **more: Any) -> None:
+        """Send the callbacks one of Transformers' events. Outside `begin` and `end` nobody listens."""
         for callback in self._callbacks:
-            getattr(callback, event)(*arguments, **keywords, **more)
+            control = getattr(callback, event)(self._args, self._state, self._control, **self._objects, **more)
+            self._control = control or self._control
+
+
+def callback_faults(callbacks: list[Any]) -> list[str]:
+    if not callbacks:
+        return []
+    from transformers import EarlyStoppingCallback, TrainerCallback
+
+    faults = []
+    for kind in (callback if isinstance(callback, type) else type(callback) for callback in callbacks):
+        if not issubclass(kind, TrainerCallback):
+            faults.append(f"callbacks holds a {kind.__name__}. Give TrainerCallbacks, and plain functions as hooks=.")
+        elif issubclass(kind, EarlyStoppingCallback):
+            faults.append(
+                "EarlyStoppingCallback follows an evaluation loss, and GRPO has none. Pass patience= instead."
+            )
+        elif unsent := [event for event in _NOT_SENT if getattr(kind, event) is not getattr(TrainerCallback, event)]:
+            faults.append(f"{kind.__name__} needs {unsent[0]}, which the kit's loop does not send. Use on_step_end.")
+    return faults

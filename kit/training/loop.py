@@ -89,6 +89,7 @@ class Loop:
         while progress.step < progress.total_steps and not self._ends_early():
             if progress.step and progress.step % self._dev_every() == 0:
                 self.validate()
+            self.hooks.tell("on_step_begin")
             started, self._sampling_seconds = time.perf_counter(), 0.0
 
             # Collecting and advantages happen in here, whenever the episodes at hand are used up.
@@ -100,11 +101,13 @@ class Loop:
                 figures = {"loss": loss} | self.optimiser.step(progress.step) | self.loss.figures()
                 row = self._log(figures, time.perf_counter() - started)
                 self.mid_step = False
-                if self._checkpoint_is_due():
+                if saved := self._checkpoint_is_due():
                     self.save()
 
-            self.hooks.step(progress.step, self._episodes, row)
+            asked_to_stop = self.hooks.step(progress.step, self._episodes, row, saved)
             self.optimiser.check_progress()
+            if asked_to_stop:
+                break
         self.hooks.end()
         self.save()
 
@@ -147,6 +150,7 @@ class Loop:
             progress.best, progress.best_step = self.policy.weights(), progress.step
         progress.dev[progress.step] = success
         self.log.dev(progress.step, progress.dev)
+        self.hooks.tell("on_evaluate", metrics={"eval_success": success})
         say(f"Step {progress.step}: {success:.0%} of {len(task.dev)} dev episodes succeed.")
 
     def save(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kit.core.errors import KitError
+from kit.core.errors import KitError, say
 from kit.core.hardware import Hardware, detect
 from kit.core.options import check_options, faults_in, refuse, unknown_names, without_none
 from kit.engine.adapters import adapter_config
@@ -15,6 +15,8 @@ from kit.engine.shapes import located, read_shape
 from kit.envs.task import Task
 from kit.training import trl_options
 from kit.training.config import OPTIONS, Config
+from kit.training.hooks import callback_faults
+from kit.training.porting import ported
 from kit.training.tracking import VARIABLES
 
 # The choices that change what is learned, which a run keeps when it resumes on other hardware.
@@ -33,21 +35,26 @@ class Request:
     hardware: Hardware | None
     # A whole GRPOConfig takes nothing from the task's own config.
     whole_config: bool
+    callbacks: tuple[Any, ...] = ()
 
 
 def request_of(task: Task, model: str | Path | Plan | None, config: Any, options: dict[str, Any]) -> Request:
     if not isinstance(task, Task):
         raise KitError(f"The task is a {type(task).__name__}. Build one with kit.Task(...) or kit.tasks.")
-    hardware, model, options = None, model or task.settings.get("model"), without_none(options)
+    call = ported(trl_options.as_options(config), without_none(options))
+    given, options, named = call.config, call.keywords, call.keywords.pop("model", None)
+    hardware, model = None, model or named or task.settings.get("model")
     if isinstance(model, Plan):
         options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
     if isinstance(options.get("adapter"), str | Path):
         options["adapter"] = located(options["adapter"])
-    given = trl_options.as_options(config)
-    if faults := _faults(options, given):
+    if faults := call.faults + callback_faults(call.callbacks) + _faults(options, given):
         # TRL's are otherwise checked once there is a plan, since Unsloth wants to be imported first.
         refuse(faults + trl_options.faults(given, task))
-    return Request(task, located(model) if model else None, given, options, hardware, hasattr(config, "to_dict"))
+    if call.line:
+        say(call.line)
+    model, whole = located(model) if model else None, hasattr(config, "to_dict")
+    return Request(task, model, given, options, hardware, whole, tuple(call.callbacks))
 
 
 def resolve(request: Request, earlier: dict[str, Any] | None = None) -> Config:
@@ -82,7 +89,7 @@ def resolve(request: Request, earlier: dict[str, Any] | None = None) -> Config:
     options["config"] = trl | {"seed": options.get("seed", 0)}
     processes = count_processes(options.get("gpus"), chosen.device)
     args = trl_options.build(options["config"], chosen, task.max_new_tokens, processes)
-    return Config(task=task, plan=chosen, trl=args, **options)
+    return Config(task=task, plan=chosen, trl=args, callbacks=request.callbacks, **options)
 
 
 def kept_of(plan: dict[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,10 @@ from typing import Annotated, Any, Literal
 from kit.core.errors import KitError
 from kit.core.hardware import Hardware
 from kit.core.options import Count, Positive, faults_in, unknown_names, without_none
+from kit.engine.adapters import SCALE
 from kit.engine.planning import Plan
 from kit.envs.task import Task
+from kit.training import porting
 from kit.training.tracking import TRACKERS
 
 _SAMPLES = "The kit samples by itself: use temperature, top_p, top_k or min_p."
@@ -23,18 +25,16 @@ REFUSED = {
     ("generation_kwargs", "repetition_penalty"): _SAMPLES,
     ("vllm_structured_outputs",): "The learner cannot see what vLLM ruled out. Give the task a grammar, without vLLM.",
     ("use_liger", "liger_", "torch_compile", "cast_lm_head", "neftune", "router_aux", "pad_to_multiple"): _FORWARD,
-    ("gradient_checkpointing_kwargs", "label_smoothing", "torch_empty_cache"): _FORWARD,
+    ("label_smoothing",): _FORWARD,
     ("deepspeed", "fsdp", "parallelism_config"): "The kit trains an adapter on a whole model.",
     ("model_init_kwargs", "trust_remote_code"): "The plan loads the model: pass its keywords to kit.train.",
     ("sync_ref_model",): "The reference is the policy that training started from.",
     ("reward_weights", "multi_objective"): "Weigh rewards in the task: rewards=[(function, weight), ...].",
-    ("max_prompt_length",): "TRL has dropped it, and the kit never cuts a prompt.",
     ("max_tool_calling",): "Set the task's max_turns.",
     ("num_generations_eval", "eval_on_start", "metric_for_best", "load_best_model", "data_seed"): _ROWS,
     ("push_to_hub", "hub_"): "Use push= or run.push().",
-    ("log_completions", "num_completions_to_print"): "Sampled episodes are in the run's episodes.jsonl.",
+    ("log_completions_",): "Sampled episodes are in the run's episodes.jsonl.",
     ("resume_from_checkpoint", "save_only_model", "ignore_data_skip"): "Train into the same output_dir to resume.",
-    ("auto_find_batch_size",): "The kit shrinks the batch by itself when memory runs out.",
 }
 # What the plan would otherwise choose. A whole GRPOConfig settles these too, even where it keeps TRL's default.
 _PLANNED = (
@@ -62,7 +62,7 @@ _CHOICES = {
 # TRL finds a wrong value of these only in the middle of a step, or never.
 _VALUES: dict[str, Any] = {
     **{name: Annotated[Literal[values], f"one of {', '.join(map(str, values))}"] for name, values in _CHOICES.items()},
-    **dict.fromkeys(("temperature", "top_p", "learning_rate"), Positive),
+    **dict.fromkeys(("temperature", "top_p", "learning_rate", "lora_alpha"), Positive),
 }
 
 
@@ -156,7 +156,7 @@ def plan_overrides(options: Mapping[str, Any]) -> dict[str, Any]:
 def build(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, processes: int = 1) -> Any:
     from kit.training.stock import GRPOConfig
 
-    planned = {
+    planned: dict[str, Any] = {
         "num_generations": plan.group_size,
         "per_device_train_batch_size": plan.batch_size,
         "gradient_accumulation_steps": plan.accumulation,
@@ -174,8 +174,12 @@ def build(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, processes
         "eval_strategy": "no",
         "report_to": [name for name in trackers_of(options) if name in OTHER_TRACKERS],
     }
+    chosen = planned | dict(options) | fixed
+    if alpha := chosen.pop("lora_alpha", None):
+        # The kit's alpha is fixed. Under Adam, a step moves the model in proportion to alpha times the rate.
+        chosen["learning_rate"] *= alpha / (SCALE * plan.lora_rank)
     try:
-        args = GRPOConfig(**planned | dict(options) | fixed)
+        args = GRPOConfig(**chosen)
     except (ValueError, TypeError) as error:
         raise KitError(f"TRL refuses the config: {error}") from error
     if args.world_size > 1:
@@ -197,6 +201,8 @@ def _apart_from_stock(config: Any) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(GRPOConfig) if field.init and field.name in given]
     options = {name: given[name] for name in names if name in _PLANNED or given[name] != stock[name]}
     options.pop("generation_batch_size", None)
+    # Unsloth's class has fields of its own.
+    options |= without_none({name: getattr(config, name, None) for name in porting.NAMES if name not in stock})
     if config.hub_token:
         options["hub_token"] = "given"
     return options | {"steps_per_generation": config.steps_per_generation}
