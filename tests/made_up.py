@@ -49,9 +49,9 @@ def metrics_row(step, steps):
     return {"step": step, "reward": 2 * level, f"rewards/{AWKWARD}": 2 * level} | shares | counts
 
 
-def made_up_run(path, steps=6, seed=0, finished=True):
+def made_up_run(path, steps=6, seed=0, finished=True, won=range(1, 9), **options):
     """Of the 12 test rows, training fixes 2 to 8, breaks 0, leaves 1 solved and fails the rest."""
-    task, folder = doors_task(), RunFolder(path)
+    task, folder = doors_task(**options), RunFolder(path)
     folder.update(
         status="stopped",
         model="someone/model",
@@ -66,11 +66,11 @@ def made_up_run(path, steps=6, seed=0, finished=True):
     folder.write(METRICS, [metrics_row(step, steps) for step in range(1, steps + 1)])
     tries = [(step, wins) for step in range(1, steps + 1) for wins in (step > 1, False)]
     folder.write(EPISODES, [{"step": step} | played(task, task.train[step % 9], wins) for step, wins in tries])
-    base, trained = ([played(task, row, row["n"] in won) for row in task.test] for won in (range(2), range(1, 9)))
+    base, trained = ([played(task, row, row["n"] in own) for row in task.test] for own in (range(2), won))
     folder.write("evals/base.jsonl", base)
     if finished:
         folder.write("evals/trained.jsonl", trained)
-        folder.update(status="finished", steps=steps, held_out=evaluation.held_out(task, base, [], trained))
+        folder.update(status="finished", steps=steps, held_out=evaluation.held_out(None, task, base, [], trained))
     return kit.Run.open(path, task)
 
 

@@ -1,29 +1,32 @@
 """A run, and what can be done with it: look, evaluate, merge, push."""
 
 import copy
-import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kit.app import comparing, predicting
 from kit.app.sources import rebuild
-from kit.core.episodes import Record
+from kit.core.episodes import Record, Row
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
 from kit.core.hardware import detect
 from kit.core.options import check_names
+from kit.data import read_table
 from kit.engine.planning import plan, task_for
 from kit.engine.shapes import read_shape
 from kit.envs.task import Task
+from kit.report.advice import next_step
 from kit.report.comparisons import Comparison, before_and_after, within_groups
 from kit.report.text import headline, replies_side_by_side
 from kit.store.folder import EPISODES, METRICS, RunFolder
+from kit.store.sheets import writer_for
 from kit.store.stored_task import restore_task
-from kit.training import evaluation
+from kit.training import evaluation, figures
 from kit.training.symptoms import symptoms
 
 if TYPE_CHECKING:
@@ -49,7 +52,8 @@ class Run:
         return cls(opened, task.small() if task and task.small and small else task)
 
     def __repr__(self) -> str:
-        return headline(self._folder.info(), self.path)
+        info = self._folder.info()
+        return headline(info, self.path, next_step(info, self.metrics))
 
     @cached_property
     def task(self) -> Task:
@@ -74,19 +78,27 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The run's stored result, as `python -m kit train --json` prints it."""
         info = self._folder.info()
-        return {"run": str(self.path), "adapter": str(self.adapter)} | {
-            key: info.get(key) for key in ("status", "model", "steps", "adapter_step", "held_out")
-        }
+        stored = ("status", "model", "steps", "adapter_step", "sft", "guided", "held_out")
+        places = {"run": str(self.path), "adapter": str(self.adapter)}
+        return places | {key: info.get(key) for key in stored} | {"next": next_step(info, self.metrics)}
+
+    def compare(self, other: "Run") -> dict[str, Any]:
+        """This run's trained model against another's, paired on the test problems that both held out."""
+        this, that = (comparing.Tested.of(run._folder) for run in _runs(self, other))
+        if this is None or that is None:
+            raise KitError(f"{(other if this else self).path} has no held-out result. Train into it again to finish.")
+        return comparing.compare(this, that)
 
     def plot(self, file: str | Path | None = None, *, beside: Sequence["Run"] = ()) -> "Figure":
-        """The reward, its parts, its spread and the held-out result. With other runs `beside` it, a comparison."""
+        """The training curves and the held-out result. With other runs `beside` it, a comparison."""
         from kit.report.plots import plot_run, plot_runs
 
-        runs = [self, *beside] if isinstance(beside, list | tuple) else [self, beside]
-        if strangers := [run for run in runs if not isinstance(run, Run)]:
-            raise KitError(f"Only runs can be compared, not {strangers[0]!r:.60}. Open a folder with kit.Run.open.")
-        shown = [(run.path.name, run.metrics, run._folder.info()) for run in runs]
-        figure = plot_runs(shown) if beside else plot_run(self.metrics, self._folder.info())
+        runs = _runs(self, *beside) if isinstance(beside, list | tuple) else _runs(self, beside)
+        if beside:
+            compared = comparing.beside_the_first([comparing.Tested.of(run._folder) for run in runs])
+            figure = plot_runs([(run.path.name, run.metrics, run._folder.info()) for run in runs], compared)
+        else:
+            figure = plot_run(self.metrics, self._folder.info())
         if file is not None:
             path = Path(file).expanduser()
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -123,7 +135,7 @@ class Run:
     def evaluate(
         self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True
     ) -> dict[str, Any]:
-        """Load the saved adapter and score it again on the test rows, greedily, beside the untrained model.
+        """Load the saved adapter and score it again on the test rows, beside the untrained model.
 
         task: another task, whose test rows take the place of the run's own.
         samples: also sample this many episodes a row, and report pass@k before and after.
@@ -149,23 +161,56 @@ class Run:
                 "This task's test rows are not the ones that the run held out, so it may have trained on them. "
                 "Give the task, and its data, as they were."
             )
+        lifted = task.grammar is not None and not grammar
+        if lifted:
+            task = copy.copy(task)
+            task.grammar = None
         policy = self._untrained(task)
 
         def score(label: str, samples: int = 0) -> list[Record]:
-            return evaluation.score(policy, task, task.test, label, samples=samples, grammar=grammar)
+            return evaluation.score(policy, task, task.test, label, samples=samples)
 
-        if not own or (task.grammar is not None and not grammar):
+        replayed = not own or lifted
+        if (start := info["settings"].get("adapter")) and (replayed or samples):
+            policy.load_adapter(start)
+        if replayed:
             base, warm = score("Untrained"), []
         base_samples = score("Untrained, sampled", samples) if samples else []
         policy.load_adapter(self.adapter)
         trained = score("Trained")
-        result = self.summary() | {"held_out": evaluation.held_out(task, base, warm, trained)}
+        held_out = evaluation.held_out(policy, task, base, warm, trained)
+        advice = next_step(info | {"held_out": held_out}, self.metrics)
+        result = self.summary() | {"held_out": held_out, "next": advice}
+        known = held_out["trained"] is not None
         if by is not None:
-            result["slices"] = evaluation.by_slice(base, trained, by)
+            result["slices"] = figures.by_slice(base, trained, by, "success" if known else "reward")
         if samples:
             both = {"base": base_samples, "trained": score("Trained, sampled", samples)}
-            result["pass_at"] = {name: evaluation.pass_at(records, samples) for name, records in both.items()}
+            result["pass_at"] = {name: figures.pass_at(own, samples) if known else {} for name, own in both.items()}
         return result
+
+    @free_gpu_on_error
+    def predict(self, rows_or_file: Any, out: str | Path | None = None, *, prompt: str | None = None) -> list[Row]:
+        """Each new row with the trained model's "completion", written as it was on the test rows.
+
+        rows_or_file: any source of `kit.load_rows`. It needs no answers, and gets the training rows' template,
+            system prompt and examples.
+        out: also write them to a .csv, .tsv, .xlsx, .jsonl or .json file.
+        prompt: the column of prompts, where the kit cannot tell.
+        """
+        task = copy.copy(self.task)
+        task.scorer, task.outcome, task.max_new_tokens = None, None, self._trained()["task"]["max_new_tokens"]
+        save = writer_for(out, rows_or_file) if out is not None else None
+        source = list(rows_or_file) if isinstance(rows_or_file, Iterator) else rows_or_file
+        given = read_table(source)
+        rows = predicting.with_training_prompts(source, task.train, prompt) if "prompt" in task.train[0] else given
+        records = evaluation.play(
+            self._policy(), task, rows, "Predicting", sampled=evaluation.has_one_prompt(task.test)
+        )
+        predictions = predicting.with_completions(given, records)
+        if save:
+            save(predictions)
+        return predictions
 
     def side_by_side(self, count: int = 3) -> str:
         """Held-out replies before and after training, those whose outcome changed first."""
@@ -213,23 +258,15 @@ class Run:
         out = Path(file) if file else self.path / f"model-{quantization}.gguf"
         return to_gguf(self.merge(), out, quantization=quantization)
 
-    def push(self, repo: str, *, what: str = "merged", private: bool = True) -> str:
-        """Upload the "merged" model, the "adapter" or "both", with a model card. Returns the repo's address."""
-        from kit.report.card import model_card
-        from kit.store import hub
+    def push(self, repo: str, *, what: str = "merged", private: bool = True, force: bool = False) -> str:
+        """Upload the "merged" model, the "adapter" or "both", with a model card. Returns the repo's address.
 
-        if what not in ("merged", "adapter", "both"):
-            raise KitError(f'what must be "merged", "adapter" or "both", not {what!r}.')
-        info = self._trained()
-        repo = hub.check_access(repo, private=private)
-        folders = {"": self.adapter if what == "adapter" else self.merge()}
-        if what == "both":
-            folders["adapter"] = self.adapter
-        curve = self.path / "rewards.png"
-        self.plot(curve)
-        merge_record = None if what == "adapter" else json.loads((folders[""] / "merge.json").read_text())
-        card = model_card(info, repo, what, merge_record)
-        url = hub.push(repo, folders, card=card, files={curve.name: curve}, private=private)
+        force: replace the repo's model even if this one is measurably worse.
+        """
+        from kit.app.publishing import push
+
+        self._trained()
+        url = push(self._folder, self.merge, repo, what, private, force)
         say(f"Pushed to {url}")
         return url
 
@@ -248,11 +285,18 @@ class Run:
         info = self._trained()
         kept = {name: info["plan"][name] for name in ("lora_rank", "unsloth")}
         kept["image_side"] = info["plan"].get("image_side") or None
-        if detect().is_gpu:
+        here, dtype = detect(), info["plan"]["dtype"]
+        # Only a GPU's half precision gives way, on a machine that lacks it.
+        has_it = {"float32": True, "float16": here.is_gpu, "bfloat16": here.has_bfloat16}[dtype]
+        if has_it or info["plan"]["hardware"]["capability"] is None:
+            kept["dtype"] = dtype
+        if here.is_gpu:
             kept["load_in_4bit"] = info["plan"]["load_in_4bit"]
         else:
             del kept["unsloth"]
-        options = info["settings"]["config"].get("chat_template_kwargs")
+        # The adapter's template has the run's thinking mode built in.
+        options = {"chat_template": str(self.adapter), "date": info.get("date")}
+        options |= info["settings"]["config"].get("chat_template_kwargs") or {}
         return Policy(plan(info["model"], task=task, **kept), info["revision"], template_options=options)
 
     def _trained(self) -> dict[str, Any]:
@@ -260,3 +304,9 @@ class Run:
         if info["status"] == "running" or not self.adapter.exists():
             raise KitError(f"{self.path} has not saved its adapter yet. Train into that folder again to finish it.")
         return info
+
+
+def _runs(*runs: Any) -> tuple[Run, ...]:
+    if strangers := [run for run in runs if not isinstance(run, Run)]:
+        raise KitError(f"Only runs can be compared, not {strangers[0]!r:.60}. Open a folder with kit.Run.open.")
+    return runs

@@ -1,89 +1,110 @@
-"""The model card. It quotes no row: the data may be private when the model is not."""
+"""The model card. It quotes no row, as the data may be private when the model is not, and no local path."""
 
+import html
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCardData
+from jinja2 import Environment
 
-from kit.report.text import gain_sentence, result_rows, settings_rows
+from kit.engine.sampling.grammars import JSON_STYLE
+from kit.report import result
+from kit.report.text import settings_rows, task_name
 
-_USAGE = """```python
-from transformers import {loader}, AutoProcessor
-
-processor = AutoProcessor.from_pretrained("{repo}")
-model = {loader}.from_pretrained("{repo}")
-messages = [{{"role": "user", "content": {content}}}]
-inputs = processor.apply_chat_template(
-    messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"{options}
-)
-output = model.generate(**inputs, max_new_tokens={tokens}, do_sample=False, repetition_penalty=1.0)
-print(processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
-```"""
-_PROMPT = '"A prompt like those that it was trained on."'
-_PROMPT_WITH_PICTURE = f'[{{"type": "image", "path": "picture.png"}}, {{"type": "text", "text": {_PROMPT}}}]'
+_FORMS = {
+    "merged": "merged into its 16-bit weights",
+    "adapter": "as a LoRA adapter",
+    "both": "merged into its 16-bit weights, with the LoRA adapter in `adapter/`",
+}
 
 
-def model_card(info: dict[str, Any], repo: str, what: str, merge_record: dict[str, Any] | None) -> str:
-    adapter, local = what == "adapter", Path(info["model"]).is_absolute()
+def model_card(
+    info: dict[str, Any],
+    repo: str,
+    what: str,
+    merge_record: dict[str, Any] | None,
+    licence: dict[str, str] | None = None,
+    code: str = "",
+) -> str:
+    """`licence` is from the header of the base model's card, and `code` from `usage`."""
+    local = Path(info["model"]).is_absolute()
     base = Path(info["model"]).name if local else info["model"]
-    sees = bool(info["plan"].get("image_side"))
     header = ModelCardData(
         base_model=None if local else base,
-        library_name="peft" if adapter else "transformers",
-        pipeline_tag="image-text-to-text" if sees else "text-generation",
+        library_name="peft" if what == "adapter" else "transformers",
+        pipeline_tag="image-text-to-text" if info["plan"].get("image_side") else "text-generation",
         tags=["grpo", "grpo-kit", "trl", "lora"],
+        **licence or {},  # type: ignore[arg-type]
     )
-    template_options = info["settings"]["config"].get("chat_template_kwargs") or {}
-    usage = _USAGE.format(
-        loader="AutoModelForImageTextToText" if sees else "AutoModelForCausalLM",
-        content=_PROMPT_WITH_PICTURE if sees else _PROMPT,
-        repo=repo,
-        options="".join(f", {name}={value!r}" for name, value in template_options.items()),
-        tokens=info["task"]["max_new_tokens"],
-    )
-    form = {"merged": "merged into its 16-bit weights", "adapter": "as a LoRA adapter"}.get(
-        what, "merged into its 16-bit weights, with the LoRA adapter in `adapter/`"
-    )
+    named = licence and (licence.get("license_name") or licence.get("license"))
     sections = [
         f"---\n{header.to_yaml()}\n---",
-        f"# {repo.split('/')[-1]}",
-        f"`{base}` trained on **{info['task']['name']}** with GRPO Kit, {form}. The base model's licence applies.",
+        f"# {_text(repo.split('/')[-1])}",
+        f"{_text(base)} trained on **{_text(task_name(info))}** with GRPO Kit, {_FORMS[what]}. "
+        f"The base model's licence applies{f': {_text(named)}' if named else ''}.",
         "## Results",
-        _results(info) + _after_4_bits(info, merge_record),
-        "![Reward, its parts and its spread over training](rewards.png)",
+        *_results(info),
+        *_after_4_bits(info, merge_record),
+        "![The training curves and the result](rewards.png)",
         "## Use",
-        usage,
+        code,
         "## Settings",
-        _table(("setting", "value"), settings_rows(info)),
+        _table([("setting", "value"), *settings_rows(info)]),
     ]
     return "\n\n".join(sections) + "\n"
 
 
-def _results(info: dict[str, Any]) -> str:
-    held_out = info.get("held_out")
-    if not held_out or not held_out["n"]:
-        return "This model was not evaluated on held-out data."
-    rates = _table(("policy", "success"), [(label, f"{rate:.1%}") for label, rate in result_rows(held_out)])
-    method = f"Greedy decoding on {held_out['n']} held-out episodes, judged by the task's true outcome."
-    # An outage may have taken all of those first episodes.
-    if (unaided := held_out.get("without_grammar")) and unaided["with_grammar"] is not None:
-        method += (
-            f" Replies were held to a grammar. On the first {unaided['n']} episodes the trained model scores "
-            f"{unaided['with_grammar']:.1%} with it and {unaided['trained']:.1%} without."
-        )
-    return f"{rates}\n\n{gain_sentence(held_out)} {method}"
+def usage(info: dict[str, Any], repo: str, system: str | None, ends: list[int]) -> str:
+    """Code for plain Transformers, with the instructions, the grammar and the decoding that gave the result."""
+    task, jinja = info["task"], Environment(trim_blocks=True)
+    # A backtick in a string of the user's must not end the fence.
+    jinja.filters["repr"] = lambda value: repr(value).replace("`", r"\x60")
+    code = jinja.from_string(Path(__file__).with_name("usage.jinja").read_text(encoding="utf-8")).render(
+        repo=repo,
+        sees=info["plan"].get("image_side"),
+        system=system,
+        template_options=info["settings"]["config"].get("chat_template_kwargs") or {},
+        ends=ends,
+        grammar=task["grammar"],
+        json_style=JSON_STYLE,
+        max_new_tokens=task["max_new_tokens"],
+        sampled=(info.get("held_out") or {}).get("sampled"),
+    )
+    text = f"```python\n{code}\n```"
+    if task["max_turns"] == 1 and "grammar_function" not in task:
+        return text
+    return f"{text}\n\nThat writes one turn. The result is of whole episodes, with the task's environment or tools."
 
 
-def _after_4_bits(info: dict[str, Any], merge_record: dict[str, Any] | None) -> str:
+def _results(info: dict[str, Any]) -> list[str]:
+    held_out = result.result_of(info)
+    if held_out is None:
+        return ["This model was not evaluated on held-out data."]
+    rows = result.table(held_out)
+    method = "" if held_out.get("sampled") else ", with greedy decoding"
+    notes = "\n".join(f"- {_text(sentence)}" for sentence in result.sentences(info))
+    return [f"{result.heading(held_out)}{method}:", *([_table(rows)] if rows else []), notes]
+
+
+def _after_4_bits(info: dict[str, Any], merge_record: dict[str, Any] | None) -> list[str]:
     if not info["plan"]["load_in_4bit"]:
-        return ""
-    note = "\n\nIt was trained and scored on the base in 4-bit (NF4)."
+        return []
+    note = "It was trained and scored on the base in 4-bit (NF4)."
     if merge_record is None:
-        return f"{note} Load the base that way to get the same model."
+        return [f"{note} Load the base that way to get the same model."]
     if merge_record["kept_rounding"]:
         note += " The merged weights keep that rounding, because the adapter did not carry over to the original ones."
-    return f"{note} The merged model is {merge_record['logprob_drift']:.3f} nats a token from the one that was scored."
+    drift = merge_record["logprob_drift"]
+    return [f"{note} The merged model is {drift:.3f} nats a token from the one that was scored."]
 
 
-def _table(head: tuple[str, str], rows: list[tuple[str, Any]]) -> str:
-    return "\n".join(f"| {left} | {right} |" for left, right in [head, ("---", "---"), *rows])
+def _table(rows: Sequence[Sequence[Any]]) -> str:
+    head, *body = ([_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *body])
+
+
+def _text(value: Any) -> str:
+    """On one line, with nothing that Markdown, HTML or a formula would read."""
+    return re.sub(r"[\\`*_\[\]|#~$]", r"\\\g<0>", html.escape(" ".join(str(value).split()), quote=False))

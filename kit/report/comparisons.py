@@ -7,6 +7,7 @@ from typing import Any
 from kit.core.episodes import Record
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
+HIGHER, LOWER = "Higher reward", "Lower reward"
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,16 @@ def before_and_after(base: list[Record], trained: list[Record]) -> list[Comparis
         after = trained[number] if trained else before
         if before["lost"] or after["lost"]:
             outcome = "Not scored"
-        elif trained:
-            outcome = [[UNSOLVED, FIXED], [BROKEN, SOLVED]][before["success"]][after["success"]]
+        elif not trained:
+            outcome = {True: "Solved", False: "Failed", None: "Scored"}[before["success"]]
+        elif after["success"] is not None:
+            outcome = [[UNSOLVED, FIXED], [BROKEN, SOLVED]][bool(before["success"])][after["success"]]
+        elif after["reward"] == before["reward"]:
+            outcome = "Same reward"
         else:
-            outcome = "Solved" if before["success"] else "Failed"
+            outcome = HIGHER if after["reward"] > before["reward"] else LOWER
         found.append(Comparison(f"Test row {number + 1}", outcome, sides, (after["reward"],)))
-    return sorted(found, key=lambda comparison: comparison.outcome not in (FIXED, BROKEN))
+    return sorted(found, key=lambda comparison: comparison.outcome not in (FIXED, BROKEN, HIGHER, LOWER))
 
 
 def within_groups(logged: list[Record]) -> list[Comparison]:
@@ -47,6 +52,25 @@ def within_groups(logged: list[Record]) -> list[Comparison]:
         best, *others = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
         for other in others:
             sides = {"Best rollout": best, "Worst rollout" if other is others[-1] else "Another rollout": other}
-            outcome = ("Both fail", "One succeeds", "Both succeed")[best["success"] + other["success"]]
+            outcome = _outcome_of_pair(best, other)
             found.append(Comparison(f"Step {step}", outcome, sides, (best["reward"], other["reward"]), step))
     return found
+
+
+def verdict(record: Record) -> str:
+    if record["lost"]:
+        return f"not scored: {record['lost']}"
+    if record.get("guided"):
+        return "guided: the expert's episode"
+    return {True: "succeeds", False: "fails", None: f"reward {record['reward']:+.2f}"}[record["success"]]
+
+
+def _outcome_of_pair(best: Record, other: Record) -> str:
+    # The expert's success is not the model's.
+    if best.get("guided") or other.get("guided"):
+        return "Guided"
+    if other["lost"]:
+        return "Not scored"
+    if best["success"] is None and other["success"] is None:
+        return "Same reward" if best["reward"] == other["reward"] else "Rewards differ"
+    return ("Both fail", "One succeeds", "Both succeed")[bool(best["success"]) + bool(other["success"])]

@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from kit.report.advice import next_step
 from kit.report.comparisons import Comparison
 from kit.report.markup import div, folded, image, styled, tag, verbatim
 from kit.report.plots import Metrics, plot_run
@@ -28,7 +29,7 @@ def report_page(
     body = styled(
         tag("h1", title(info)),
         div("kit-dim", f"{info['status'].capitalize()}, after {len(metrics)} steps."),
-        verbatim("\n".join(result_lines(info)), "kit-result"),
+        verbatim("\n".join(result_lines(info, next_step(info, metrics))), "kit-result"),
         image(plot_run(metrics, info).png(), "png", "The training curves and the result"),
         (div("kit-warning", warning) for warning in warnings),
         _held_out_episodes(tested),

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kit.report.text import result_rows, title
+from kit.report import result
+from kit.report.text import title
 
 Metrics = list[dict[str, Any]]
+# A label, a length, the text at its end, and a colour.
+Bar = tuple[str, float, str, str]
 
 BLUE, ORANGE, GREY = "#3b82f6", "#ea6c16", "#8b9099"
-COLOURS = (BLUE, ORANGE, "#16a34a", "#a855f7", "#e5484d", "#0ea5b7", "#ca8a04", GREY)
+COLOURS = (BLUE, ORANGE, "#16a34a", "#a855f7", "#e5484d", "#0ea5b7", "#ca8a04", "#db2777", "#65a30d", "#78350f")
 LONGEST_LABEL = 48
 _HASH = re.compile("[0-9a-f]{16}")
 # Each panel's title, with what a healthy run shows there, and the pattern of its metrics' names.
@@ -42,8 +46,9 @@ class Picture(Figure):
 
 
 def plot_run(metrics: Metrics, info: dict[str, Any]) -> Picture:
-    held_out = info.get("held_out")
-    scored = bool(held_out and held_out["n"])
+    held_out = result.result_of(info)
+    column, scored = next(iter(result.columns(held_out).items()), ("", {})) if held_out else ("", {})
+    scored = scored if column in ("success", "mean reward") else {}
     # The margins are fixed, as a layout engine would double the dashboard's cost.
     figure = Picture(figsize=(12, 7.4 if scored else 5.6))
     figure.suptitle(_literal(f"{title(info)}, by step"))
@@ -55,35 +60,67 @@ def plot_run(metrics: Metrics, info: dict[str, Any]) -> Picture:
         axes = figure.add_subplot(grid[place])
         for name, colour in zip(filter(re.compile(pattern).fullmatch, names), cycle(COLOURS)):
             _plot_curve(axes, metrics, name, name.removeprefix("rewards/"), colour)
+        if pattern == ("success" if knows_success(metrics) else "reward"):
+            _plot_dev(axes, info, "dev split", ORANGE)
         if pattern == "success":
-            _plot_dev(axes, info, "dev split, greedy", ORANGE)
+            _as_success(axes)
         _frame(axes, heading)
         if axes.lines:
             axes.legend(frameon=False, fontsize="small")
     if held_out and scored:
-        bars = [(label, rate, BLUE if label == "trained" else GREY) for label, rate in result_rows(held_out)]
-        _plot_rates(figure.add_subplot(grid[2, 1:]), f"Success on {held_out['n']} held-out episodes", bars)
+        bars = [
+            (result.POLICIES[key], value, result.written(column, value), BLUE if key == "trained" else GREY)
+            for key, value in scored.items()
+        ]
+        _plot_bars(figure.add_subplot(grid[2, 1:]), f"{result.heading(held_out)}: {column}", bars)
     return figure
 
 
-def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]]) -> Picture:
-    """Each run, as its name, metrics and run.json, in its own colour."""
-    figure = Picture(figsize=(12, 4.2), layout="constrained")
-    reward, success, outcome = figure.subplots(1, 3)
+def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]], compared: list[dict[str, Any] | None]) -> Picture:
+    """Each run is its name, metrics and run.json. `compared` sets each against the first, where that can be done."""
+    figure = Picture(figsize=(12, 4.6 + 0.32 * len(runs)), layout="constrained")
+    above, below = figure.subfigures(2, 1, height_ratios=[3.6, 1 + 0.32 * len(runs)])
+    reward, success = above.subplots(1, 2)
     labels = _labels([info for _, _, info in runs]) or [name for name, _, _ in runs]
     bars = []
-    for number, ((_, metrics, info), label, colour) in enumerate(zip(runs, labels, cycle(COLOURS)), 1):
-        _plot_curve(reward, metrics, "reward", f"{number}: {label}", colour)
-        _plot_curve(success, metrics, "success", "", colour)
-        _plot_dev(success, info, "", colour)
-        if (held_out := info.get("held_out")) and held_out["n"]:
-            bars.append((f"{number} before", held_out["base"], f"{colour}55"))
-            bars.append((f"{number} after", held_out["trained"], colour))
+    for number, ((_, metrics, info), label, own) in enumerate(zip(runs, labels, compared, strict=True)):
+        colour = COLOURS[number % len(COLOURS)]
+        for axes, name in ((reward, "reward"), (success, "success")):
+            if smooth := _plot_curve(axes, metrics, name, "", colour, raw=len(runs) < 4):
+                end = smooth.get_xydata()[-1]  # type: ignore[index]
+                axes.annotate(f" {number + 1}", end, color=colour, va="center")  # type: ignore[arg-type]
+        _plot_dev(success if knows_success(metrics) else reward, info, "", colour)
+        note = _difference(own, number) if own else "not comparable" if result.result_of(info) else "no result"
+        bars.append((_literal(f"{number + 1}: {label}"), own["trained"] if own else 0, note, colour))
     _frame(reward, "Reward, by step")
     _frame(success, "Success while training, and on dev (◆)")
-    figure.legend(*reward.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    _plot_rates(outcome, "Success on held-out episodes", bars)
+    _as_success(success)
+    heading = "The runs cannot be compared on held-out problems"
+    if first := compared[0]:
+        heading = f"{first['measure'].capitalize()} on the {first['problems']} test problems that the runs share"
+        bars += _references(runs[0][2]["held_out"], first["measure"])
+    _plot_bars(below.subplots(), heading, bars)
     return figure
+
+
+def knows_success(metrics: Metrics) -> bool:
+    return any(row.get("success") is not None for row in metrics[-1:])
+
+
+def _difference(compared: dict[str, Any], number: int) -> str:
+    unit, column = ("points", "success") if compared["measure"] == "success" else ("reward", "mean reward")
+    text = result.written(column, compared["trained"])
+    return f"{text} (against 1: {result.interval_text(compared['gain_ci'], unit)})" if number else text
+
+
+def _references(held_out: dict[str, Any], measure: str) -> list[Bar]:
+    column = "success" if measure == "success" else "mean reward"
+    known = result.columns(held_out)[column]
+    return [
+        (result.POLICIES[key], known[key], f"{result.written(column, known[key])} (on run 1's test rows)", GREY)
+        for key in ("base", "constant")
+        if key in known
+    ]
 
 
 def _labels(infos: list[dict[str, Any]]) -> list[str] | None:
@@ -99,26 +136,33 @@ def _labels(infos: list[dict[str, Any]]) -> list[str] | None:
     return labels if telling else None
 
 
-def _plot_curve(axes: Axes, metrics: Metrics, name: str, label: str, colour: str) -> None:
-    """The raw values, faint, under their centred mean over a tenth of the run."""
+def _plot_curve(axes: Axes, metrics: Metrics, name: str, label: str, colour: str, raw: bool = True) -> Line2D | None:
+    """A centred mean over a tenth of the run, and faintly the raw values."""
     # A step's episodes may earn none of a part. Any other gap is a figure that was not measured.
     absent = 0.0 if name.startswith("rewards/") else None
     logged = np.array([row.get(name, absent) for row in metrics], dtype=float)
-    steps, raw = np.array([row["step"] for row in metrics])[np.isfinite(logged)], logged[np.isfinite(logged)]
-    if not len(raw):
-        return
-    window = np.ones(2 * (len(raw) // 20 or len(raw) > 4) + 1)
-    smooth = np.convolve(raw, window, "same") / np.convolve(np.ones_like(raw), window, "same")
-    axes.plot(
-        steps, smooth, "-" if len(raw) > 1 else "o", color=colour, linewidth=2, label=_literal(label[:LONGEST_LABEL])
-    )
-    axes.plot(steps, raw, color=colour, alpha=0.25, linewidth=1)
+    steps, values = np.array([row["step"] for row in metrics])[np.isfinite(logged)], logged[np.isfinite(logged)]
+    if not len(values):
+        return None
+    window = np.ones(2 * (len(values) // 20 or len(values) > 4) + 1)
+    smooth = np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same")
+    style = "-" if len(values) > 1 else "o"
+    (line,) = axes.plot(steps, smooth, style, color=colour, linewidth=2, label=_literal(label[:LONGEST_LABEL]))
+    if raw:
+        axes.plot(steps, values, color=colour, alpha=0.25, linewidth=1)
+    return line
 
 
 def _plot_dev(axes: Axes, info: dict[str, Any], label: str, colour: str) -> None:
     if dev := info.get("dev"):
         axes.plot(list(map(int, dev)), list(dev.values()), "D", color=colour, label=label)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
+
+
+def _as_success(axes: Axes) -> None:
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if not axes.lines:
+        axes.text(0.5, 0.5, "Unknown. Give the task success=.", color=GREY, ha="center", transform=axes.transAxes)
+        axes.tick_params(labelleft=False, labelbottom=False)
 
 
 def _frame(axes: Axes, heading: str) -> None:
@@ -131,10 +175,15 @@ def _frame(axes: Axes, heading: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _plot_rates(axes: Axes, heading: str, bars: list[tuple[str, float, str]]) -> None:
-    for label, rate, colour in bars:
-        axes.bar_label(axes.barh(label, rate, color=colour), [f"{rate:.1%}"], padding=3)
-    axes.set(title=heading, xlim=(0, 1.1), xticks=[])
+def _plot_bars(axes: Axes, heading: str, bars: list[Bar]) -> None:
+    labels, lengths, texts, colours = zip(*bars, strict=True)
+    axes.barh(labels, lengths, color=colours)
+    for place, (length, text) in enumerate(zip(lengths, texts, strict=True)):
+        axes.text(max(length, 0), place, f" {text}", va="center")
+    # The right leaves room for the texts.
+    low, high = min(0, *lengths), max(0, *lengths)
+    axes.set_title(heading, loc="left", fontsize="medium")
+    axes.set(xlim=(low, high + 0.6 * (high - low or 1)), xticks=[])
     axes.invert_yaxis()
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 

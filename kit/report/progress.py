@@ -13,7 +13,7 @@ class Watcher(Protocol):
 
     def step(self, row: dict[str, Any], best: Record, worst: Record) -> None: ...
 
-    def dev(self, step: int, success: float) -> None: ...
+    def dev(self, step: int, score: float) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
@@ -25,10 +25,11 @@ class Bar:
         self._bar = tqdm(desc="GRPO", total=total_steps, initial=step, unit="step")
 
     def step(self, row: dict[str, Any], best: Record, worst: Record) -> None:
-        self._bar.set_postfix(reward=f"{row['reward']:.2f}", success=f"{row['success']:.0%}", refresh=False)
+        success = "" if row.get("success") is None else f", success={row['success']:.0%}"
+        self._bar.set_postfix_str(f"reward={row['reward']:.2f}{success}", refresh=False)
         self._bar.update()
 
-    def dev(self, step: int, success: float) -> None:
+    def dev(self, step: int, score: float) -> None:
         """The loop says it in words; a bar has no place for it."""
 
     def warn(self, text: str) -> None:

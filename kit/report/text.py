@@ -1,6 +1,7 @@
 """A run in words."""
 
 import json
+import re
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -8,54 +9,51 @@ from typing import Any
 from kit.core.actions import content_text
 from kit.core.episodes import as_messages
 from kit.envs.task import GrammarSpec
-from kit.report.comparisons import Comparison
+from kit.report import result
+from kit.report.comparisons import Comparison, verdict
+
+
+def task_name(info: dict[str, Any]) -> str:
+    """Without the folders of a file, or the address of a server, that it may name: cards and plots get published."""
+    name = re.sub(r"\b(https?|wss?)://[^\s()]+", "a server", " ".join(info["task"]["name"].split()))
+    return re.sub(r"(?<![^\s(=])(?:[~.]*/|[A-Z]:\\)[^(),]*[/\\]", "", name)
 
 
 def title(info: dict[str, Any]) -> str:
-    return f"{info['task']['name']}, {Path(info['model']).name}"
+    return f"{task_name(info)}, {Path(info['model']).name}"
 
 
 def settings_rows(info: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Of TRL's options only the numbers, as the others may hold an address or a key."""
+    """Of the user's settings only the numbers, as the others may hold a path, an account or a key."""
     chosen = ("load_in_4bit", "dtype", "lora_rank", "group_size", "prompts_per_step")
-    numbers = {name: value for name, value in info["settings"]["config"].items() if isinstance(value, int | float)}
-    own = {name: value for name, value in info["settings"].items() if name != "config" and value}
+    given = info["settings"] | info["settings"]["config"]
+    numbers = {name: value for name, value in given.items() if isinstance(value, int | float)}
     steps = {"steps": info.get("steps"), "adapter of step": info.get("adapter_step")}
-    entries = {"base revision": info["revision"]} | own | steps
-    entries |= {name: info["plan"][name] for name in chosen} | numbers | info["versions"]
+    entries = {"base revision": info["revision"]} | numbers | steps
+    entries |= {name: info["plan"][name] for name in chosen} | info["versions"]
     return [(name, value) for name, value in entries.items() if value is not None]
 
 
-def result_rows(held_out: dict[str, Any]) -> list[tuple[str, float]]:
-    labels = {"base": "untrained", "warm": "warm start", "constant": "best fixed policy", "trained": "trained"}
-    return [(label, held_out[key]) for key, label in labels.items() if held_out.get(key) is not None]
+def result_lines(info: dict[str, Any], advice: str | None) -> list[str]:
+    lines = []
+    if held_out := result.result_of(info):
+        lines.append(f"{result.heading(held_out)}:")
+        for label, *cells in result.table(held_out):
+            lines.append(f"  {label:<20}{''.join(f'{cell:>13}' for cell in cells)}".rstrip())
+        lines += result.sentences(info)
+    return [*lines, f"Next: {advice}"] if advice else lines
 
 
-def gain_sentence(held_out: dict[str, Any]) -> str:
-    low, high = held_out["gain_ci"]
-    gain = held_out["trained"] - (held_out["base"] if held_out["warm"] is None else held_out["warm"])
-    verdict = "" if low > 0 else " The model got worse." if high < 0 else " That could be luck."
-    return f"GRPO added {100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}).{verdict}"
-
-
-def result_lines(info: dict[str, Any]) -> list[str]:
-    held_out = info.get("held_out")
-    if not held_out or not held_out["n"]:
-        return []
-    rates = [f"  {label:<18}{rate:7.1%}" for label, rate in result_rows(held_out)]
-    return [f"Success on {held_out['n']} held-out episodes:", *rates, gain_sentence(held_out)]
-
-
-def headline(info: dict[str, Any], path: Path) -> str:
+def headline(info: dict[str, Any], path: Path, advice: str | None) -> str:
     state = f"{info['model']}, {info['status']} after {info.get('steps') or 0} steps, in {path}"
-    return "\n".join([state, *result_lines(info)])
+    return "\n".join([state, *result_lines(info, advice)])
 
 
 def replies_side_by_side(comparison: Comparison) -> str:
     before, after = comparison.sides.values()
     lines = [shown(after["turns"][0]["observation"])]
     for label, episode in (("before", before), ("after", after)):
-        lines.append(f"  {label} ({'succeeds' if episode['success'] else 'fails'}):")
+        lines.append(f"  {label} ({verdict(episode)}):")
         lines += [indent(turn["reply"], "    ") for turn in episode["turns"]]
     return "\n".join(lines)
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from kit.core.episodes import Message, Observation, Record, as_messages
 from kit.core.errors import KitError
 from kit.core.images import open_image
+from kit.report.comparisons import verdict
 from kit.report.markup import div, folded, image, tag, verbatim
 
 PICTURE_SIDE = 640
@@ -22,17 +23,29 @@ def side_by_side(sides: Mapping[str, Record], *, turn: int | None = None, scores
     cards = []
     for title, record in sides.items():
         shown = turns(record["turns"], only=turn, scores=scores)
-        cards.append(div("kit-card", heading(title, record) if scores else tag("b", title), shown))
+        content = [heading(title, record), shown, _right_answer(record)] if scores else [tag("b", title), shown]
+        cards.append(div("kit-card", content))
     return div("kit-grid", cards)
 
 
 def heading(title: str, record: Record) -> Markup:
+    own = not (record["lost"] or record.get("guided"))
+    look = {True: "kit-good", False: "kit-bad", None: ""}[record["success"] if own else None]
+    badge = tag("span", verdict(record), class_=f"kit-badge {look}")
     if record["lost"]:
-        return div("kit-row", tag("b", title), tag("span", f" not scored: {record['lost']}", class_="kit-badge"))
-    verdict, look = ("succeeds", "kit-good") if record["success"] else ("fails", "kit-bad")
-    badge, reward = tag("span", verdict, class_=f"kit-badge {look}"), tag("span", f" reward {record['reward']:+.2f} ")
+        return div("kit-row", tag("b", title, " "), badge)
+    # Where success is unknown, the badge has the reward.
+    reward = None if own and record["success"] is None else tag("span", f" reward {record['reward']:+.2f} ")
     parts = ", ".join(f"{name} {value:+.2f}" for name, value in record["parts"].items())
-    return div("kit-row", tag("b", title, " "), badge, reward) + div("kit-dim", parts)
+    return div("kit-row", tag("b", title, " "), badge, reward) + div("kit-dim", record.get("failure") or parts)
+
+
+def _right_answer(record: Record) -> list[Markup]:
+    answer = record["row"].get("answer")
+    if record["success"] or answer is None:
+        return []
+    text = answer if isinstance(answer, str) else json.dumps(answer, default=str, ensure_ascii=False)
+    return [div("kit-dim", "The right answer"), _text(text)]
 
 
 def turns(played: list[Record], *, only: int | None = None, scores: bool = True) -> Iterator[Markup]:

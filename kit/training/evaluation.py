@@ -1,114 +1,169 @@
-"""Scoring on held-out rows, by the true outcome, and comparing two scorings of the same rows."""
+"""Playing held-out rows, choosing among checkpoints, and the result of a run."""
 
-import math
-from collections import defaultdict
-from statistics import fmean
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
-from kit.core.episodes import Record, Row
-from kit.core.errors import KitError
+from kit.core.episodes import Record, Row, as_messages
+from kit.core.errors import KitError, say
+from kit.data import problem_ids, row_key
+from kit.envs.grading import FAILURE
 from kit.envs.rollouts import play_all_fixed, roll_out
 from kit.envs.task import FixedPolicy, Task, always, commonest
+from kit.training.figures import Figures, Stages, compare, mean, mean_of, measure, scores, sources_of_gain
+from kit.training.intervals import Scores, paired_interval
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy
 
-EPISODES_AT_ONCE = 64
+__all__ = ["choose", "describe", "held_out", "mean_of", "measure", "play", "score", "scores"]
+
+EPISODES_AT_ONCE = 256
 
 
-def score(
-    policy: "Policy", task: Task, rows: list[Row], label: str, *, samples: int = 0, grammar: bool = True
+def play(
+    policy: "Policy", task: Task, rows: list[Row], label: str, *, sampled: bool = False, grammar: bool = True
 ) -> list[Record]:
-    """One greedy episode a row; or, row after row, `samples` episodes at temperature 1."""
-    decoding = policy.decoding(task.max_new_tokens, task.grammar if grammar else None, temperature=float(samples > 0))
-    rows = [row for row in rows for _ in range(samples or 1)]
+    """One episode a row: greedy, or at temperature 1 with draws that depend only on the row's place."""
+    decoding = policy.decoding(task.max_new_tokens, task.grammar if grammar else None, temperature=float(sampled))
     records: list[Record] = []
-    if not rows:
-        return records
     policy.sampler.forget()
     with tqdm(total=len(rows), desc=label, unit="episode", leave=False) as bar:
         for start in range(0, len(rows), EPISODES_AT_ONCE):
             episodes = roll_out(policy, task, rows[start : start + EPISODES_AT_ONCE], decoding, f"evaluation {start}")
             records += [episode.record() for episode in episodes]
             bar.update(len(episodes))
-    if all(record["lost"] for record in records):
-        raise KitError(f"No held-out episode could be scored: {records[0]['lost']}. Mend that, and run again.")
     return records
 
 
-def mean_of(records: list[Record], field: str = "success") -> float | None:
-    values = [record[field] or 0 for record in records if not record["lost"]]
-    return fmean(values) if values else None
+def score(
+    policy: "Policy", task: Task, rows: list[Row], label: str, *, samples: int = 0, grammar: bool = True
+) -> list[Record]:
+    """One episode a row; or, row after row, `samples` sampled ones."""
+    rows = [row for row in rows for _ in range(samples or 1)]
+    if not rows:
+        return []
+    records = play(policy, task, rows, label, sampled=samples > 0 or has_one_prompt(rows), grammar=grammar)
+    if all(record["lost"] for record in records):
+        raise KitError(f"No held-out episode could be scored: {records[0]['lost']}. Mend that, and run again.")
+    return _on_equal_terms(task, {"": records})[""]
 
 
-def held_out(task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
-    """The comparison, beside the best of the task's fixed policies on the same rows."""
+def has_one_prompt(rows: list[Row]) -> bool:
+    """Greedy decoding would then give one completion, however many rows there are."""
+
+    def asked(row: Row) -> tuple[str, list[Any]]:
+        return row_key(row), [m["content"] for m in as_messages(row.get("prompt", "")) if m["role"] == "system"]
+
+    return len(rows) > 1 and all(asked(row) == asked(rows[0]) for row in rows)
+
+
+def describe(records: list[Record]) -> str:
+    lost = [record["lost"] for record in records if record["lost"]]
+    text = f"mean reward {mean_of(records, 'reward') or 0:.3g} on {len(records) - len(lost)} episodes"
+    if measure(records) == "success":
+        text = f"success {mean_of(records) or 0:.1%}, {text}"
+    return f"{text}. Another {len(lost)} were not scored: {lost[0]}." if lost else f"{text}."
+
+
+def choose(dev_scores: Mapping[int, Scores], rows: list[Row], split_by: str | None = None) -> int:
+    """The last step, unless the one with the best mean beats it by more than the noise of the dev rows."""
+    means = {step: value for step, own in dev_scores.items() if (value := mean(own)) is not None}
+    last = max(dev_scores)
+    best = max(means, key=lambda step: (means[step], step), default=last)
+    interval = paired_interval(dev_scores[last], dev_scores[best], problem_ids(rows, by=split_by))
+    return best if interval and interval[0] > 0 else last
+
+
+def held_out(policy: "Policy", task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> Figures:
+    """The result. `policy` holds the weights that played `trained`; `warm` is empty without a supervised stage."""
+    stages = _on_equal_terms(task, {"base": base} | ({"warm": warm} if warm else {}) | {"trained": trained})
+    base, trained = stages["base"], stages["trained"]
+    problems = problem_ids(task.test, by=task.split_by)
+    result = compare(stages, problems) | sources_of_gain(base, trained, problems)
+    result["sampled"] = has_one_prompt(task.test)
+    judges = _judges(task)
+    # A judge only ranks the rollouts of a group, so the mean of its scores says nothing.
+    result["parts"] = {name: part for name, part in result["parts"].items() if name not in (*judges, FAILURE)}
+    result["judges"] = {name: _preferences(judge, stages, problems) for name, judge in judges.items()}
+    field = measure(base + trained)
+    name, best = (None, None) if judges and field == "reward" else _best_fixed_policy(task, trained, field)
+    result |= {"constant": best if field == "success" else None, "constant_policy": name}
+    if field == "reward" and name:
+        result["reward"]["constant"] = best
+    if task.grammar is not None and task.test:
+        result["without_grammar"] = _without_grammar(policy, task, trained, field)
+    return result
+
+
+def _on_equal_terms(task: Task, stages: Stages) -> Stages:
+    """Each stage was played apart, but whether success is known, and what a crash earns, must hold for all."""
+    scored = [record for own in stages.values() for record in own if not record["lost"]]
+    known = task.knows_success([record["success"] for record in scored if "failure" not in record])
+    lowest = min((record["reward"] for record in scored), default=0.0)
+
+    def settled(record: Record) -> Record:
+        reward = lowest if "failure" in record else record["reward"]
+        return record | {"success": bool(record["success"]) if known else None, "reward": reward}
+
+    return {stage: list(map(settled, own)) for stage, own in stages.items()}
+
+
+def _judges(task: Task) -> dict[str, Any]:
+    functions = task.scorer.functions if task.scorer else {}
+    return {name: function for name, function in functions.items() if hasattr(function, "compare")}
+
+
+def _preferences(judge: Any, stages: Stages, problems: Sequence[str]) -> Figures:
+    """How often the judge prefers the trained model's completion to each earlier one. A tie counts half."""
+    *earlier, (_, trained) = stages.items()
+    found = {}
+    for stage, records in earlier:
+        pairs = {n: pair for n, pair in enumerate(zip(records, trained, strict=True)) if all(r["turns"] for r in pair)}
+        before, after = ([pair[side]["turns"][-1]["reply"] for pair in pairs.values()] for side in (0, 1))
+        verdicts = dict(zip(pairs, judge.compare([records[n]["row"] for n in pairs], before, after), strict=True))
+        wins = [verdicts.get(n) for n in range(len(records))]
+        margin = paired_interval([None if win is None else 1 - win for win in wins], wins, problems, shares=True)
+        interval = margin and [(1 + end) / 2 for end in margin]
+        found[stage] = {"win_rate": mean(wins), "ci": interval, "unscored": wins.count(None)}
+    return found
+
+
+def _best_fixed_policy(task: Task, trained: list[Record], field: str) -> tuple[str | None, float | None]:
     policies = dict(task.baselines)
     if task.one_turn:
         # A bare gold answer may lack the wrapping that the reward asks for. The model's own favourites have it.
         policies |= always(commonest(turn["reply"] for record in trained for turn in record["turns"]))
-    rates = {name: _success_of(policy, task) for name, policy in policies.items() if task.test}
-    # A policy whose every episode was lost to an outage has no rate.
-    best = max((name for name in rates if rates[name] is not None), key=lambda name: rates[name] or 0.0, default=None)
-    return compare(base, warm, trained) | {"constant": rates[best] if best else None, "constant_policy": best}
+    means = {name: _mean_of_policy(policy, task, field) for name, policy in policies.items() if task.test}
+    # A policy whose every episode was lost to an outage has no mean.
+    known = [(name, value) for name, value in means.items() if value is not None]
+    return max(known, key=lambda entry: entry[1]) if known else (None, None)
 
 
-def _success_of(policy: FixedPolicy, task: Task) -> float | None:
+def _mean_of_policy(policy: FixedPolicy, task: Task, field: str) -> float | None:
     if not task.one_turn:
-        return mean_of([episode.record() for episode in play_all_fixed(task, task.test, policy)])
+        return mean_of([episode.record() for episode in play_all_fixed(task, task.test, policy)], field)
     try:
         steps = task.grade(task.test, [policy(None, row) for row in task.test])
     except KitError:
         # A reward that relies on its grammar may refuse a bare answer, which then was no policy to beat.
-        return 0.0
-    return fmean(outcomes) if (outcomes := [bool(step.success) for step in steps if step]) else None
+        return None
+    return mean([float(getattr(step, field) or 0) for step in steps if step])
 
 
-def compare(base: list[Record], warm: list[Record], trained: list[Record]) -> dict[str, Any]:
-    """Success rates over the rows that were scored every time, and what GRPO added."""
-    rows = [three for three in zip(base, warm or base, trained, strict=True) if not any(r["lost"] for r in three)]
-    before, start, after = ([three[index] for three in rows] for index in range(3))
-    return {
-        "n": len(rows),
-        "base": mean_of(before),
-        "warm": mean_of(start) if warm else None,
-        "trained": mean_of(after),
-        "gain_ci": paired_interval([r["success"] for r in start], [r["success"] for r in after]) if rows else None,
-        "tokens": {"base": mean_of(before, "tokens"), "trained": mean_of(after, "tokens")},
-        "turns": {
-            name: fmean(len(record["turns"]) for record in records) if records else None
-            for name, records in (("base", before), ("trained", after))
-        },
+def _without_grammar(policy: "Policy", task: Task, trained: list[Record], field: str) -> Figures | None:
+    """What the exported model gets from a plain `generate`."""
+    try:
+        free = score(policy, task, task.test, "Without the grammar", grammar=False)
+    except KitError as error:
+        # Code that relies on the grammar may well crash on a completion that breaks it.
+        say(f"The model could not be scored without its grammar. {error}")
+        return None
+    rates = {"trained": mean_of(free, "success"), "with_grammar": mean_of(trained, "success")}
+    unscored = scores(free).count(None)
+    return (rates if field == "success" else dict.fromkeys(rates)) | {
+        "n": len(free) - unscored,
+        "unscored": unscored,
+        "reward": mean_of(free, "reward"),
     }
-
-
-def paired_interval(before: list[bool], after: list[bool]) -> list[float]:
-    """Agresti and Min's 95% interval for a difference of paired proportions. It has width even when all rows agree."""
-    won = sum(b and not a for a, b in zip(before, after, strict=True)) + 0.5
-    lost = sum(a and not b for a, b in zip(before, after, strict=True)) + 0.5
-    count = len(before) + 2
-    centre, margin = (won - lost) / count, 1.96 * math.sqrt(won + lost - (won - lost) ** 2 / count) / count
-    return [max(-1.0, centre - margin), min(1.0, centre + margin)]
-
-
-def pass_at(records: list[Record], samples: int) -> dict[str, float]:
-    """The unbiased pass@k, for k = 1, 2, 4 and so on up to `samples`."""
-    groups = [
-        [r for r in records[start : start + samples] if not r["lost"]] for start in range(0, len(records), samples)
-    ]
-    counts = [(len(group), sum(not r["success"] for r in group)) for group in groups]
-    return {
-        str(k): fmean(rates)
-        for k in sorted({2**power for power in range(samples.bit_length())} | {samples})
-        if (rates := [1 - math.comb(wrong, k) / math.comb(tried, k) for tried, wrong in counts if tried >= k])
-    }
-
-
-def by_slice(base: list[Record], trained: list[Record], column: str) -> dict[str, dict[str, Any]]:
-    slices: dict[str, list[tuple[Record, Record]]] = defaultdict(list)
-    for before, after in zip(base, trained, strict=True):
-        slices[str(before["row"].get(column))].append((before, after))
-    results = {value: compare([b for b, _ in pairs], [], [a for _, a in pairs]) for value, pairs in slices.items()}
-    return {value: {key: results[value][key] for key in ("n", "base", "trained")} for value in sorted(results)}

@@ -31,8 +31,6 @@ from kit.training.tracking import TRACKERS, VARIABLES, Tracked, Tracking
 from kit.training.trl_options import trackers_of
 from kit.training.warm_start import warm_start
 
-# How many test rows are played again without the grammar, as the exported model will be.
-UNAIDED_ROWS = 20
 PROBE_TOKENS = 128
 
 
@@ -119,7 +117,7 @@ class Job:
         steps, allowed = config.most_steps, None
         if config.minutes:
             # Three dev evaluations, the last one on the test rows and one without the grammar; replies may lengthen.
-            later_rows = 3 * len(self.task.dev) + len(self.task.test) + UNAIDED_ROWS * bool(self.task.grammar)
+            later_rows = 3 * len(self.task.dev) + len(self.task.test) * (1 + bool(self.task.grammar))
             reserve = 2 * evaluation_seconds * later_rows / max(1, len(self.task.test)) + 0.03 * 60 * config.minutes
             deadline = self.began + 60 * config.minutes - reserve
             seconds_a_step = time_a_step(config, self.policy, deadline)
@@ -142,9 +140,7 @@ class Job:
             self._save_adapter(progress.best_step if progress.best else progress.step)
             trained = self._evaluate("trained", "After training")
             base, warm = (self.folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
-            result = evaluation.held_out(task, base, warm, trained)
-            if task.grammar is not None and task.test:
-                result["without_grammar"] = self._unaided(trained)
+            result = evaluation.held_out(self.policy, task, base, warm, trained)
         info = self.folder.info() | {"status": "finished", "steps": progress.step, "held_out": result}
         plot_run(self.folder.read(METRICS), info).savefig(self.folder.path / "rewards.png", dpi=110)
         self.folder.update(**info)
@@ -170,28 +166,8 @@ class Job:
         records = evaluation.score(self.policy, self.task, self.task.test, label)
         self.folder.write(f"evals/{name}.jsonl", records)
         if records:
-            lost = [record["lost"] for record in records if record["lost"]]
-            say(
-                f"{label}: {evaluation.mean_of(records):.1%} of {len(records) - len(lost)} held-out episodes succeed."
-                + (f" Another {len(lost)} were not scored: {lost[0]}." if lost else "")
-            )
+            say(f"{label}: {evaluation.describe(records)}")
         return records
-
-    def _unaided(self, trained: list[Record]) -> dict[str, Any] | None:
-        rows = self.task.test[:UNAIDED_ROWS]
-        try:
-            free = evaluation.mean_of(evaluation.score(self.policy, self.task, rows, "No grammar", grammar=False))
-        except KitError as error:
-            # Code that relies on the grammar may well crash on a reply that breaks it.
-            say(f"The model could not be scored without its grammar. {error}")
-            return None
-        held = evaluation.mean_of(trained[: len(rows)])
-        if (free or 0.0) < (held or 0.0) - 0.1:
-            say(
-                f"Warning: without its grammar the model solves {free:.0%} of {len(rows)} rows, not {held:.0%}. "
-                "Use the grammar with the exported model too, or train with a higher format_weight or a warm_start."
-            )
-        return {"n": len(rows), "trained": free, "with_grammar": held}
 
     def _save_adapter(self, step: int) -> None:
         # A merge of earlier weights must never be published as these.

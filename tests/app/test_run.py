@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 import kit
+from kit.store.folder import RunFolder
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
-from tests.tiny import letter_task
+from tests.tiny import CHATML, letter_task
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +99,12 @@ def test_a_folder_in_a_newer_format_or_in_none_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(kit.KitError, match="Upgrade grpo-kit"):
         kit.Run.open(tmp_path)
+
+
+def test_scoring_again_keeps_the_runs_dtype_and_template(run, tmp_path):
+    folder = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
+    folder.update(plan=folder.info()["plan"] | {"dtype": "bfloat16"})
+    (folder.adapter / "chat_template.jinja").write_text("Its own. " + CHATML)
+    policy = kit.Run.open(folder.path)._policy()
+    assert policy.model.get_input_embeddings().weight.dtype == torch.bfloat16
+    assert policy.chat.decode(policy.chat.context("Hello")).startswith("Its own. ")

@@ -8,11 +8,13 @@ from PIL import Image
 
 import kit
 from kit.app.cli import main
+from kit.report.advice import next_step
 from kit.report.card import model_card
+from kit.report.comparisons import within_groups
 from kit.report.plots import plot_run
-from kit.report.transcript import turns
+from kit.report.transcript import side_by_side, turns
 from kit.store.folder import RunFolder
-from tests.made_up import AWKWARD, Page, made_up_run, metrics_row
+from tests.made_up import AWKWARD, Page, doors_task, made_up_run, metrics_row, played
 
 INFO = {"task": {"name": "task"}, "model": "someone/model"}
 
@@ -66,9 +68,9 @@ def test_a_plot_is_saved_under_the_home_folder_that_its_path_names(run, tmp_path
 
 
 @pytest.mark.parametrize("with_grammar", [0.75, None])
-def test_the_card_compares_with_and_without_the_grammar_only_where_both_were_scored(run, with_grammar):
+def test_a_card_of_format_1_compares_with_and_without_the_grammar_only_where_both_were_scored(run, with_grammar):
     info = RunFolder(run.path).info()
-    info["task"]["max_new_tokens"] = 8
+    info["held_out"] = {key: info["held_out"][key] for key in ("n", "base", "warm", "trained", "gain_ci", "constant")}
     info["held_out"]["without_grammar"] = {"n": 20, "trained": 0.5, "with_grammar": with_grammar}
     card = model_card(info, "you/model", "adapter", None)
     assert "| trained | 66.7% |" in card
@@ -107,10 +109,62 @@ def test_what_a_turn_repeats_is_folded_and_nothing_is_lost():
 def test_runs_are_compared_under_the_settings_in_which_they_differ(run, tmp_path):
     other, twin = made_up_run(tmp_path / "other", seed=1), made_up_run(tmp_path / "$twin$", finished=False)
     figure = run.plot(tmp_path / "both.png", beside=[other])
-    assert [text.get_text() for text in figure.legends[0].texts] == ["1: seed 0", "2: seed 1"]
+    assert [text.get_text() for text in figure.axes[2].get_yticklabels()] == ["1: seed 0", "2: seed 1", "untrained"]
     assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [30, 30, 6, 6]
-    assert [bar.get_width() for bar in figure.axes[2].patches] == pytest.approx([2 / 12, 8 / 12] * 2)
+    assert [bar.get_width() for bar in figure.axes[2].patches] == pytest.approx([8 / 12, 8 / 12, 2 / 12])
     assert (tmp_path / "both.png").exists()
-    assert run.plot(beside=[twin]).legends[0].texts[1].get_text() == r"2: \$twin\$"
+    assert run.plot(beside=[twin]).axes[2].get_yticklabels()[1].get_text() == r"2: \$twin\$"
     with pytest.raises(kit.KitError, match=r"kit\.Run\.open"):
         run.plot(beside=["a/folder"])
+
+
+def test_runs_are_compared_in_pairs_on_the_problems_that_they_share(run, tmp_path):
+    rows = doors_task().test
+    half = made_up_run(tmp_path / "half", won=[0], test=rows[:6])
+    elsewhere = made_up_run(tmp_path / "elsewhere", test=[row | {"n": row["n"] + 100} for row in rows])
+    found = run.compare(half)
+    assert [found[key] for key in ("measure", "problems", "trained", "other")] == ["success", 6, 5 / 6, 1 / 6]
+    assert half.compare(run)["gain_ci"] == pytest.approx([-end for end in reversed(found["gain_ci"])])
+    with pytest.raises(kit.KitError, match="no scored test problem in common"):
+        run.compare(elsewhere)
+    with pytest.raises(kit.KitError, match="no held-out result"):
+        run.compare(made_up_run(tmp_path / "stopped", finished=False))
+    bars = run.plot(beside=[elsewhere, half]).axes[2]
+    assert [bar.get_width() for bar in bars.patches][:3] == [5 / 6, 0, 1 / 6]
+    assert bars.texts[1].get_text() == " not comparable"
+
+
+def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
+    task = doors_task()
+    guided, own = (played(task, task.train[0] | {"answer": "<red>"}, wins) | {"step": 1} for wins in (True, False))
+    (pair,) = within_groups([guided | {"guided": True}, own])
+    text = Page(str(side_by_side(pair.sides))).text
+    assert pair.outcome == "Guided"
+    assert ("guided: the expert's episode" in text, "succeeds" in text) == (True, False)
+    assert text.endswith("The right answer\n<red>")
+
+
+@pytest.mark.parametrize(
+    ("held_out", "metrics", "advice"),
+    [
+        (
+            {},
+            lambda step: {"reward": step / 30},
+            "Extend the run, as its reward was still rising: run.extend(steps=30)",
+        ),
+        ({}, lambda step: {}, "Stop and push"),
+        ({"trained": 0.97}, lambda step: {"reward": step / 30}, "Stop: few test problems"),
+        ({}, lambda step: {"frac_reward_zero_std": 0.9}, "Add demonstrations"),
+        ({}, lambda step: {"frac_reward_zero_std": 0.9, "success": 0.95}, "add more and harder rows"),
+        ({"constant": 0.7}, lambda step: {}, "a fixed policy does as well"),
+        ({"trained": 0.1, "reward": {"gain_ci": [0.2, 0.4]}}, lambda step: {}, "Mend the reward"),
+        ({"cut_off": {"trained": 0.5}}, lambda step: {}, "Raise max_new_tokens"),
+        ({"gain_ci": [-0.1, 0.6], "unscored": {"trained": 3}}, lambda step: {}, "Mend what left episodes unscored"),
+    ],
+)
+def test_the_result_ends_with_what_to_do_next(run, held_out, metrics, advice):
+    info = RunFolder(run.path).info()
+    info["held_out"] |= {"gain_ci": [0.1, 0.8]} | held_out
+    logged = [{"reward": step % 2, "frac_reward_zero_std": 0.3} | metrics(step) for step in range(30)]
+    assert advice in next_step(info, logged)
+    assert repr(run).endswith(f"Next: {run.summary()['next']}")

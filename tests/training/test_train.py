@@ -234,6 +234,6 @@ def test_a_fixed_policy_that_met_an_outage_has_no_rate():
 
     def constant(*replies):
         task = echo_task(env=Down, baselines=always(replies))
-        return kit.training.evaluation.held_out(task, [], [], [])["constant"]
+        return kit.training.evaluation._best_fixed_policy(task, [], "success")[1]
 
     assert (constant("unlucky"), constant("unlucky", "123")) == (None, 0.0)

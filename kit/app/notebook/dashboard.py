@@ -15,7 +15,7 @@ from kit.app.notebook.widgets import bundle
 from kit.core.episodes import Record
 from kit.core.hardware import GIB
 from kit.report.markup import div, image, styled, tag
-from kit.report.plots import Metrics, plot_run
+from kit.report.plots import Metrics, knows_success, plot_run
 from kit.report.transcript import side_by_side
 
 # The curves are drawn again once that costs no more than this share of the time since they last were.
@@ -29,9 +29,9 @@ class Dashboard:
 
     def __init__(self, info: dict[str, Any], total_steps: int, step: int, history: Metrics) -> None:
         self._total, self._step, self._history = total_steps, step, list(history)
-        self._dev = {int(at): success for at, success in info.get("dev", {}).items() if int(at) <= step}
+        self._dev = {int(at): score for at, score in info.get("dev", {}).items() if int(at) <= step}
         self._info = info | {"dev": self._dev, "held_out": None}
-        self._warnings: list[str] = []
+        self._notes = [f"Resuming at step {step} of {total_steps}."] if step else []
         self._rollouts: dict[str, Record] = {}
         self._curves: Markup | None = None
         self._closed = False
@@ -46,12 +46,12 @@ class Dashboard:
         if time.perf_counter() >= self._next_update:
             self._update()
 
-    def dev(self, step: int, success: float) -> None:
-        self._dev[step] = success
+    def dev(self, step: int, score: float) -> None:
+        self._dev[step] = score
         self._update()
 
     def warn(self, text: str) -> None:
-        self._warnings.append(text)
+        self._notes.append(text)
         self._update()
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Dashboard:
         yield div("kit-big", self._status())
         yield div("kit-track", tag("div", style=f"width:{self._step / self._total:.1%}"))
         yield div("kit-dim", " · ".join(self._facts()))
-        yield from (div("kit-warning", warning) for warning in self._warnings)
+        yield from (div("kit-warning", note) for note in self._notes)
         yield self._curves
         try:
             yield div("kit-window", side_by_side(self._rollouts))
@@ -104,11 +104,14 @@ class Dashboard:
             yield f"memory {psutil.Process().memory_info().rss / GIB:.1f} GiB"
         if self._dev:
             best = max(self._dev, key=lambda step: (self._dev[step], step))
-            yield f"best on the dev split: {self._dev[best]:.0%} at step {best}"
+            score = format(self._dev[best], ".0%" if knows_success(self._history) else ".3f")
+            yield f"best on the dev split: {score} at step {best}"
         if latest.get("cut_off"):
             yield f"{latest['cut_off']:.0%} of completions cut off"
         if latest.get("lost"):
             yield f"{latest['lost']} episodes could not be scored"
+        if not self._closed:
+            yield "after a reload of the page this view stands still, and training goes on"
 
     def _pace(self) -> float:
         # The first step also compiles and records graphs.

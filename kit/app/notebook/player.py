@@ -1,5 +1,6 @@
 """The widget in which a person plays an episode."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -16,6 +17,7 @@ from kit.report.text import format_hint
 from kit.report.transcript import heading, turns
 
 MOST_BUTTONS = 12
+DOUBLE_CLICK_SECONDS = 0.5
 
 
 class Player:
@@ -24,6 +26,7 @@ class Player:
     def __init__(self, task: Task, next_row: Callable[[], Row]) -> None:
         self._task, self._next_row, self._open = task, next_row, ExitStack()
         self._game: Game | None = None
+        self._last_reply, self._last_played = "", 0.0
         self.screen = Screen()
         self.start = self.screen.button("New episode", self._start, button_style="primary")
         self.leave = self.screen.button("Leave", self._leave)
@@ -44,7 +47,7 @@ class Player:
         self._draw(self._game)
 
     def _leave(self) -> None:
-        self._game = None
+        self._game, self._last_played = None, 0.0
         visible(self._answering, False)
         self._open.close()
         self.screen.draw(
@@ -52,7 +55,9 @@ class Player:
         )
 
     def _play(self, reply: str) -> None:
-        # A second click may arrive after the first has ended the episode.
+        # The second half of a double click brings the same reply again, or the box that the first half emptied.
+        if reply in (self._last_reply, "") and time.monotonic() - self._last_played < DOUBLE_CLICK_SECONDS:
+            return
         if (game := self._game) and game.observation is not None:
             try:
                 game.play(Turn(game.observation, reply))
@@ -61,6 +66,7 @@ class Player:
                 raise
             self.reply.value = ""
             self._draw(game)
+            self._last_reply, self._last_played = reply, time.monotonic()
 
     def _ask_expert(self) -> None:
         if self._game and (reply := expert_reply(self._game.env)) is not None:

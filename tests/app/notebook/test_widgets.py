@@ -59,6 +59,7 @@ def test_the_dashboard_follows_a_resumed_run_with_no_widget_that_a_reload_would_
         "25% of completions cut off",
     ):
         assert expected in live.text
+    assert "Resuming at step 4 of 100" in live.text
     assert f"{AWKWARD}!" in live.text
     assert f"no {AWKWARD}" in live.text
     assert (live.all("img")[0]["alt"], live.all("script")) == ("The training curves", [])
@@ -159,7 +160,8 @@ class Counted(Doors):
         Counted.open -= 1
 
 
-def test_a_person_plays_and_no_environment_is_left_open(outputs):
+def test_a_person_plays_and_no_environment_is_left_open(outputs, monkeypatch):
+    monkeypatch.setattr("kit.app.notebook.player.DOUBLE_CLICK_SECONDS", 0)
     task = doors_task(env=Counted, grammar=lambda env: ["red", "blue"] if env.left == 1 else "red|blue")
     kit.play(task)
     assert (VIEW in outputs[0], Counted.open) == (True, 0)
@@ -179,6 +181,19 @@ def test_a_person_plays_and_no_environment_is_left_open(outputs):
     player.reply.value = "crash"
     player.send.click()
     assert ("Counted.step raised AssertionError" in text_of(player), Counted.open) == (True, 0)
+
+
+def test_a_double_click_plays_once_and_a_second_click_later_plays_again(monkeypatch):
+    task = doors_task(grammar=["red", "blue"])
+    player = Player(task, lambda: task.test[0])
+    player.start.click()
+    for _ in range(2):
+        player.choices.children[0].click()
+    player.send.click()
+    assert ("Turn 2" in text_of(player), "Your episode" in text_of(player)) == (True, False)
+    monkeypatch.setattr("kit.app.notebook.player.DOUBLE_CLICK_SECONDS", 0)
+    player.choices.children[0].click()
+    assert "Your episode succeeds" in text_of(player)
 
 
 def test_at_a_terminal_a_picture_is_a_file_to_open(monkeypatch, capsys):

@@ -1,0 +1,63 @@
+"""What to do after a run: extend it, add demonstrations, mend the reward, or stop."""
+
+from statistics import fmean, variance
+from typing import Any
+
+from kit.report.result import Figures, judged_by, result_of, whole_gain
+
+MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
+
+
+def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None:
+    """The first piece of advice that fits."""
+    if info["status"] == "stopped":
+        return "Repeat the call or the command to resume."
+    held_out = result_of(info)
+    if held_out is None or not metrics:
+        return None
+    third = max(1, len(metrics) // 3)
+    late, middle = metrics[-third:], metrics[-2 * third : -third]
+    low, high = whole_gain(held_out) or (0, 0)
+    success, extend = held_out["trained"], f"run.extend(steps={max(10, len(metrics))})"
+    if low <= 0 and max(held_out.get("unscored", {}).values(), default=0) > 0.05 * held_out["n"]:
+        return "Mend what left episodes unscored (run.browse() shows why), then run.evaluate()."
+    if success is not None and success >= MASTERED:
+        return "Stop: few test problems are left to win. Push the model, or train on harder ones."
+    if _paid_without_success(held_out):
+        return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."
+    if high < 0 or info.get("adapter_step") == 0:
+        return "Stop: GRPO made the model worse. Check the reward in run.browse(), or start anew at a lower rate."
+    if (held_out.get("cut_off", {}).get("trained") or 0) > OFTEN_CUT_OFF:
+        return "Raise max_new_tokens, or add kit.rewards.length_penalty: many completions are still cut off."
+    if fmean(row["frac_reward_zero_std"] for row in late) >= MOSTLY_ALIKE:
+        at_the_top = low > 0 if success is None else fmean(row.get("success") or 0 for row in late) >= MOSTLY_SOLVED
+        if at_the_top:
+            return "Stop and push the model, or add more and harder rows: these have little left to teach."
+        return (
+            "Add demonstrations, with kit.Task(..., demonstrations=...): most groups score alike, "
+            "and GRPO cannot learn what it never samples."
+        )
+    if _rose(middle, late):
+        return f"Extend the run, as its reward was still rising: {extend}."
+    if low <= 0:
+        return f"Extend the run, as no gain shows yet: {extend}. If it stays flat, add demonstrations."
+    if success is not None and success <= (held_out["constant"] or 0):
+        return "Add demonstrations, with kit.Task(..., demonstrations=...): a fixed policy does as well as the model."
+    if judged_by(held_out) == "judge":
+        return f"Read some episodes in run.browse(). If you agree with the judge, push the model or {extend}."
+    return f"Stop and push the model: its reward shows no more rise. To try for more, {extend}."
+
+
+def _paid_without_success(held_out: Figures) -> bool:
+    if judged_by(held_out) != "success" or "reward" not in held_out:
+        return False
+    start = held_out["base"] if held_out["warm"] is None else held_out["warm"]
+    return held_out["reward"]["gain_ci"][0] > 0 and held_out["trained"] <= start
+
+
+def _rose(earlier: list[dict[str, Any]], later: list[dict[str, Any]]) -> bool:
+    """By more than its standard error: extending in vain costs little."""
+    if len(earlier) < 2:
+        return False
+    before, after = ([row["reward"] for row in rows] for rows in (earlier, later))
+    return fmean(after) - fmean(before) > ((variance(before) + variance(after)) / len(before)) ** 0.5
