@@ -1,13 +1,17 @@
 import json
+import os
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from statistics import fmean
 
 import pytest
 
+import kit
 from kit import rewards
 from kit.core.errors import EnvUnavailable, KitError
 from kit.rewards import client
+from kit.training.preflight.checks import check_task
 
 KEY = "sk-0123456789abcdef"
 
@@ -107,3 +111,41 @@ def test_pairs_are_compared_in_both_orders(server):
 def test_an_address_keeps_its_credentials_out_of_sight():
     chat = rewards.ChatClient("https://me:hunter2@judge.invalid/v1/chat/completions?key=abcd1234", "m")
     assert (chat.url, chat.quote("hunter2 abcd1234")) == ("https://judge.invalid/v1", "<hidden> <hidden>")
+
+
+def test_a_judge_that_is_down_stops_the_preflight(server):
+    task = kit.Task([{"prompt": f"Order {n} is late."} for n in range(20)], server.judge)
+    assert check_task(task).ok
+    server.answer = lambda body: (503, {})
+    assert "judge is unavailable" in repr(check_task(task))
+
+
+KIND, RUDE = ["I am sorry, I will help you.", "Of course, thank you."], ["Too bad, idiot.", "Shut up, fool."]
+
+
+def kindness_after_training(judge, model, folder):
+    """How often the held-out replies are kind by our own list, which neither the judge nor the task is given."""
+    rows = [{"prompt": f"Order {n} is late."} for n in range(60)]
+    task = kit.Task(rows, judge, grammar=KIND + RUDE, max_new_tokens=24, test=10, dev=0)
+    options = {"steps": 8, "prompts_per_step": 2, "group_size": 6, "config": {"learning_rate": 3e-3}}
+    run = kit.train(task, model, output_dir=folder, check=False, **options)
+    print(run)
+    return [fmean(e["turns"][0]["reply"] in KIND for e in run.episodes(stage)) for stage in ("base", "trained")]
+
+
+def test_a_task_with_no_labels_learns_from_a_judge(server, tiny, tmp_path):
+    server.answer = lambda body: json.dumps(
+        {n: 9 * ("you" in reply) for n, reply in json.loads(body["messages"][-1]["content"])["replies"].items()}
+    )
+    before, after = kindness_after_training(server.judge, tiny, tmp_path)
+    assert before < 0.5 < 0.9 <= after
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("JUDGE_URL" not in os.environ, reason="needs a model at JUDGE_URL, named by JUDGE_MODEL")
+def test_a_task_with_no_labels_learns_from_a_real_judge(tiny, tmp_path):
+    rubric = "A good reply is kind and polite to the customer. A rude or insulting reply is bad."
+    judge = rewards.judge(rubric, url=os.environ["JUDGE_URL"], model=os.environ["JUDGE_MODEL"], temperature=0)
+    before, after = kindness_after_training(judge, tiny, tmp_path)
+    print(f"Kind replies: {before:.0%} before, {after:.0%} after.")
+    assert before < 0.5 < 0.9 <= after
