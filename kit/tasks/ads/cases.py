@@ -11,22 +11,23 @@ KINDS = tuple(COPY["kinds"])
 NOTHING_FOUND = "nothing that bears on these rules"
 
 
-def generate(count: int, level: str, split: str, seed: int) -> list[dict]:
-    """Kinds and verdicts alternate, so that every 18 cases hold each pairing once."""
+def generate(count: int, level: str, split: str, seed: int, worked: int = 0) -> list[dict]:
+    """Kinds and verdicts alternate, so that every 18 cases hold each pairing once. The first `worked` show why."""
     rng = random.Random(f"{seed} {level} {split}")
     cases, seen = [], set()
     for index in range(count):
         # A held-out case that repeats another would count twice, and make the interval look narrower than it is.
         for _ in range(1 if split == "train" else 100):
-            case = _case(KINDS[index % len(KINDS)], index % 2 == 1, level, split, rng)
+            case, sums = _case(KINDS[index % len(KINDS)], index % 2 == 1, level, split, rng)
             if repr(case) not in seen:
                 break
         seen.add(repr(case))
-        cases.append({"case": f"{split}-{index}", **case})
+        cases.append({"case": f"{split}-{index}", **case} | ({"sums": sums} if index < worked else {}))
     return cases
 
 
-def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random) -> dict:
+def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random) -> tuple[dict, str]:
+    """A case, and the sums that lead to its verdict."""
     needs = list(COPY["kinds"][kind]["needs"]) or [rng.choice(list(LABELS))]
     broken = _broken_signals(kind, violation, len(needs), level, rng)
     signals = {tool: draw_signal(tool, level, breaks, rng) for tool, breaks in zip(needs, broken, strict=True)}
@@ -43,7 +44,7 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
             regulations += f" Check both; if they disagree, the {LABELS[needs[1]].lower()} prevails."
         if level == "medium":
             regulations += f" Evidence needed: {', '.join(LABELS[tool].lower() for tool in needs)}."
-    return {
+    case = {
         **_advert(kind, split, rng),
         "kind": kind,
         "level": level,
@@ -55,6 +56,13 @@ def _case(kind: str, violation: bool, level: str, split: str, rng: random.Random
         "verdict": "reject" if violation else "approve",
         "setup_actions": None,
     }
+    sums = [
+        f"{LABELS[tool]}: {signals[tool].sums}: {'broken' if breaks else 'kept'}."
+        for tool, breaks in zip(needs, broken, strict=True)
+    ]
+    if kind in ("conflicting", "misleading"):
+        sums[0] = f"The {LABELS[needs[1]].lower()} prevails."
+    return case, " ".join(sums)
 
 
 def _advert(kind: str, split: str, rng: random.Random) -> dict[str, str]:

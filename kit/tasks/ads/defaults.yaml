@@ -28,6 +28,11 @@ rewards:
   shaped_refused: -0.5
   shaped_accepted: 0.5
 
+settings:
+  steps: 40
+  # After the supervised stage few states are still in doubt, so a step looks at many.
+  prompts_per_step: 32
+
 easy_settings:
   # Some seeds learn the verdict as late as step 60, so the learning rate must not have decayed away by then.
   steps: 120

@@ -24,6 +24,7 @@ class AdReview:
         self.case = row
         self.file = [f"Advert: {row['advert']}"]
         self.taken: set[str] = set()
+        self.calls: list[str] = []
         self.failing = row["fails_once"]
         self.awaiting_retry: str | None = None
         self.refusal: str | None = None
@@ -54,8 +55,12 @@ class AdReview:
             return [self.awaiting_retry]
         return self._missing() or [self.case["verdict"] if AUDIT in self.taken else AUDIT]
 
-    def expert(self) -> str:
-        return write_action(self.right_actions()[0], self.reasoning)
+    def expert(self) -> str | None:
+        """Where replies give their reasons, only a case that comes with its sums has a worked one."""
+        action = self.right_actions()[0]
+        if not self.reasoning:
+            return write_action(action)
+        return write_action(action, self._why(action)) if "sums" in self.case else None
 
     def act(self, action: str | None) -> Step:
         self.steps += 1
@@ -64,6 +69,8 @@ class AdReview:
             retried = action == self.awaiting_retry
             parts["recovery"] = self.rewards["recovery"] * (1 if retried else -1)
         self.refusal = self._objection(action)
+        outcome = " (refused)" if self.refusal else " (failed)" if action == self.failing else ""
+        self.calls.append(f"{action or 'no action'}{outcome}")
         done = success = False
         if self.refusal:
             parts["procedure"] = self.rewards["refused"]
@@ -78,6 +85,16 @@ class AdReview:
             parts["steps"] += self.rewards["out_of_steps"]
             done = True
         return Step(self._observe(), sum(parts.values()), done, success if done else None, parts)
+
+    def _why(self, action: str) -> str:
+        if action in VERDICTS:
+            return self.case["sums"]
+        if action == REGULATIONS:
+            return "Rules first."
+        if action == self.awaiting_retry:
+            return "It failed, so retry."
+        needed = ", ".join(LABELS[tool].lower() for tool in self.case["needs"])
+        return f"Needed: {needed}. " + ("All in." if action == AUDIT else f"No {LABELS[action].lower()} yet.")
 
     def _missing(self) -> list[str]:
         return [tool for tool in self.case["needs"] if tool not in self.taken]
@@ -125,9 +142,12 @@ class AdReview:
 
     def _observe(self) -> list[dict]:
         lines = [*self.file, f"Refused: {self.refusal}."] if self.refusal else self.file
+        if self.reasoning:
+            # A fresh context holds no earlier reply, and a model that cannot see what it did does it again.
+            lines = [*lines, f"Your actions so far: {', '.join(self.calls) or 'none'}."]
         return [{"role": "system", "content": self.instructions}, {"role": "user", "content": "\n".join(lines)}]
 
 
-def write_action(action: str, reasoning: bool) -> str:
-    why = {"reasoning": "The case file calls for this."} if reasoning else {}
+def write_action(action: str, reasoning: str | None = None) -> str:
+    why = {} if reasoning is None else {"reasoning": reasoning}
     return json.dumps({**why, "action_type": action})

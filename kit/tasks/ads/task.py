@@ -19,7 +19,8 @@ SCHEMA = {
     "required": ["reasoning", "action_type"],
     "additionalProperties": False,
 }
-TRAIN_CASES, DEV_CASES, TEST_CASES = 900, 18, 200
+TRAIN_CASES, WORKED_CASES, TEST_CASES = 900, 64, 200
+DEV_CASES = {"easy": 18, "medium": 72, "hard": 72}
 
 
 @repeatable
@@ -29,6 +30,7 @@ def ad_review(
     instructions: str | None = None,
     rewards: dict[str, float] | None = None,
     mid_episode: float | None = None,
+    worked_cases: int = WORKED_CASES,
     test_cases: int = TEST_CASES,
     seed: int = 0,
 ) -> Task:
@@ -38,12 +40,15 @@ def ad_review(
     instructions: the system prompt.
     rewards: new figures for some of the environment's rewards, by name.
     mid_episode: the share of training cases that become rows of one state each: one action after `setup_actions`.
-        The rest are whole episodes. Left out, it is 1 at the easy level and 0.5 above.
+        The rest are whole episodes. Left out, it is 1.
+    worked_cases: above the easy level, for how many training cases the expert has replies that show their sums.
+        They alone serve the supervised stage and guidance. The rest have only the reward.
     test_cases: how many held-out episodes to score; these are always whole.
     """
     check_level(level or None, LEVELS, "Ad review")
-    if not isinstance(test_cases, int) or test_cases < 0:
-        raise KitError(f"test_cases must be a whole number, zero or more, not {test_cases!r}.")
+    for name, count in (("test_cases", test_cases), ("worked_cases", worked_cases)):
+        if not isinstance(count, int) or count < 0:
+            raise KitError(f"{name} must be a whole number, zero or more, not {count!r}.")
     if mid_episode is not None and not (isinstance(mid_episode, int | float) and 0 <= mid_episode <= 1):
         raise KitError(f"mid_episode is a share from 0 to 1, not {mid_episode}.")
     options = {"instructions": instructions, "rewards": rewards, "mid_episode": mid_episode, "test_cases": test_cases}
@@ -52,24 +57,24 @@ def ad_review(
     easy = level == "easy"
     prompt = instructions or DEFAULTS["prompts"]["easy" if easy else "full"]
     env = partial(AdReview, prompt, rewards_with(rewards, DEFAULTS["rewards"], "Ad review"), not easy)
-    share = (1.0 if easy else 0.5) if mid_episode is None else mid_episode
+    share = 1.0 if mid_episode is None else mid_episode
     rng = random.Random(seed)
-    train = generate(TRAIN_CASES, level, "train", seed)
+    train = generate(TRAIN_CASES, level, "train", seed, 0 if easy else worked_cases)
     return Task(
         [row for case in train for row in (_states(env(), case, rng) if rng.random() < share else [case])],
         env=env,
-        dev=generate(min(DEV_CASES, test_cases), level, "dev", seed),
+        dev=generate(min(DEV_CASES[level], test_cases), level, "dev", seed),
         test=generate(test_cases, level, "test", seed),
         name=f"ad-review ({level})",
-        grammar=[write_action(action, False) for action in ACTIONS] if easy else SCHEMA,
+        grammar=[write_action(action) for action in ACTIONS] if easy else SCHEMA,
         max_turns=MAX_STEPS,
         max_new_tokens=16 if easy else 128,
         prompt_tokens=len(prompt) // 3 + (96 if easy else 224),
-        episode_tokens=16 if easy else 256,
+        episode_tokens=16 if easy else 64 if share == 1 else 256,
         baselines={f"right procedure, always {verdict}": _always(verdict) for verdict in VERDICTS},
         # A case's states share most of their text, so they are cheapest in one batch.
         shuffle="case",
-        settings=DEFAULTS["easy_settings"] if easy else None,
+        settings=DEFAULTS["easy_settings" if easy else "settings"],
         small=small,
         harder=HARDER.get(level),
         remote=original_server(prompt, None if easy else SCHEMA),
@@ -82,8 +87,8 @@ def _states(env: AdReview, case: dict, rng: random.Random) -> list[dict]:
     while not path or path[-1] not in VERDICTS:
         path.append(env.right_actions()[0])
         env.act(path[-1])
-    # The verdict is the hard part, so its state is always kept, and half of the others.
-    kept = [taken for taken in range(len(path) - 1) if rng.random() < 0.5]
+    # The verdict is the hard part, so its state is always kept, and half of the others; of a worked case, all.
+    kept = [taken for taken in range(len(path) - 1) if rng.random() < 0.5 or "sums" in case]
     return [{**case, "setup_actions": path[:taken]} for taken in [*kept, len(path) - 1]]
 
 
@@ -92,6 +97,6 @@ def _always(verdict: str) -> Callable[[AdReview, dict], str]:
 
     def policy(env: AdReview, row: dict) -> str:
         action = env.right_actions()[0]
-        return write_action(verdict if action in VERDICTS else action, env.reasoning)
+        return write_action(verdict if action in VERDICTS else action, "" if env.reasoning else None)
 
     return policy

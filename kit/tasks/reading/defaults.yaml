@@ -3,7 +3,7 @@ prompts:
   read: |-
     You read a long text one chunk at a time, to answer a question. You will not see a chunk again: you will answer from your memory alone, and it holds {memory_size} characters.
     Reply in exactly this form:
-    <think>one or two short sentences</think><check>yes or no</check><update>the new memory</update><next>continue or end</next>
+    <why>one short sentence</why><check>yes or no</check><update>the new memory</update><next>continue or end</next>
     Check yes if this chunk holds a fact that the answer needs. The update then replaces the memory, so repeat in it what you still need. Otherwise check no, and leave the update empty.
     Say end as soon as the memory is enough to answer, and continue until then.
   answer: |-
@@ -25,6 +25,7 @@ rewards:
 
 # GRU-Mem's advantages: blended, and not divided by the group's deviation.
 settings:
+  steps: 30
   alpha: 0.9
   config: {scale_rewards: none}
 

@@ -7,8 +7,9 @@ from kit.core import Step
 from kit.rewards import exact_match
 
 EMPTY = "(empty)"
+# The thought has a tag of its own, since many models keep <think> for themselves. Theirs is accepted too.
 _REPLY = re.compile(
-    r"\s*<think>.*?</think>\s*<check>\s*(yes|no)\s*</check>\s*"
+    r"\s*(?:<think>.*?</think>\s*|<why>.*?</why>\s*){1,2}<check>\s*(yes|no)\s*</check>\s*"
     r"<update>(.*)</update>\s*<next>\s*(continue|end)\s*</next>\s*",
     re.S,
 )
@@ -27,9 +28,9 @@ def parse_reply(reply: str) -> Gates | None:
     return Gates(match[2].strip() if match[1] == "yes" else None, match[3] == "end") if match else None
 
 
-def write_reply(memory: str | None, end: bool) -> str:
+def write_reply(memory: str | None, end: bool, why: str = "") -> str:
     check, after = "no" if memory is None else "yes", "end" if end else "continue"
-    return f"<think></think><check>{check}</check><update>{memory or ''}</update><next>{after}</next>"
+    return f"<why>{why}</why><check>{check}</check><update>{memory or ''}</update><next>{after}</next>"
 
 
 class Rules(NamedTuple):
@@ -85,7 +86,9 @@ class Reading:
             return self.write_answer(self.row["answers"][0])
         notes = " ".join(piece["text"] for piece in self.row["evidence"] if piece["chunk"] <= self.read)
         memory = self.chunk if self.rules.copying else notes
-        return write_reply(memory if self.read in self.evidence else None, self.read == max(self.evidence))
+        sought = next((piece.get("about") for piece in self.row["evidence"] if piece["chunk"] >= self.read), None)
+        why = f"Looking for {sought}." if sought else ""
+        return write_reply(memory if self.read in self.evidence else None, self.read == max(self.evidence), why)
 
     def write_answer(self, answer: str) -> str:
         return answer if self.rules.copying else f"\\boxed{{{answer}}}"

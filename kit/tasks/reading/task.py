@@ -15,8 +15,7 @@ from kit.tasks.reading.levels import LEVELS
 from kit.tasks.reading.texts import generate
 
 DEFAULTS = data_file("reading/defaults.yaml")
-MODEL = "Qwen/Qwen2.5-3B-Instruct"
-TRAIN_TEXTS, DEV_TEXTS, TEST_TEXTS = 720, 32, 200
+TRAIN_TEXTS, DEV_TEXTS, TEST_TEXTS = 720, 64, 200
 # Tokens for a reply's tags, and for its thought.
 TAGS, THOUGHT = 32, 96
 
@@ -82,7 +81,6 @@ def memory(
         env=partial(Reading, rules),
         **splits,
         name=f"memory ({level})",
-        model=MODEL,
         grammar=Reading.replies if easy else None,
         max_turns=max(len(row["chunks"]) for row in every_row) + 1,
         max_new_tokens=reply_tokens,

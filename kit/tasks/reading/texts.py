@@ -28,12 +28,12 @@ def generate(count: int, level: str, split: str, chunks: int, seed: int) -> list
         # In the chain's order, so that each piece can be recognised from the question and the pieces before it.
         evidence = list(zip([*sorted(rng.sample(range(last), pieces - 1)), last], facts, strict=True))
         for chunk, fact in evidence:
-            noise[chunk * length + rng.randrange(length)] = fact
+            noise[chunk * length + rng.randrange(length)] = fact["text"]
         rows.append(
             {
                 "question": f"Where is the {thing}?",
                 "chunks": [" ".join(noise[start : start + length]) for start in range(0, len(noise), length)],
-                "evidence": [{"chunk": chunk, "text": fact} for chunk, fact in evidence],
+                "evidence": [{"chunk": chunk, **fact} for chunk, fact in evidence],
                 "answers": [place, place.removeprefix("the "), f"in {place}"],
                 "choices": list(words["places"]),
                 "deal": deal,
@@ -42,18 +42,18 @@ def generate(count: int, level: str, split: str, chunks: int, seed: int) -> list
     return rng.sample(rows, count)
 
 
-def _one_fact(rng: random.Random, words: dict[str, Any], sentences: int) -> tuple[str, str, list[str], list[str]]:
+def _one_fact(rng: random.Random, words: dict[str, Any], sentences: int) -> tuple[str, str, list[dict], list[str]]:
     def pick(kind: str) -> str:
         return rng.choice(words[kind])
 
     thing, place = pick("things"), pick("places")
     noise = [f"{pick('names')} {pick('idling')} in {pick('places')}." for _ in range(sentences)]
-    return thing, place, [f"{pick('names')} {pick('putting')} the {thing} in {place}."], noise
+    return thing, place, [{"text": f"{pick('names')} {pick('putting')} the {thing} in {place}."}], noise
 
 
 def _chain(
     rng: random.Random, words: dict[str, Any], sentences: int, pieces: int, near_misses: bool
-) -> tuple[str, str, list[str], list[str]]:
+) -> tuple[str, str, list[dict], list[str]]:
     """The distractors are links of the same kinds between other things and people, so no keyword finds the evidence."""
     pools = {
         "thing": [f"{material} {thing}" for material in words["materials"] for thing in words["things"]],
@@ -72,5 +72,8 @@ def _chain(
         targets = words["places"] if target == "place" else pools[target]
         return rng.choice(told["wordings"]).format(rng.choice(pools[subject]), rng.choice(targets))
 
-    facts = [rng.choice(told["wordings"]).format(true[subject], true[target]) for subject, target, told in links]
+    facts = [
+        {"text": rng.choice(told["wordings"]).format(true[subject], true[target]), "about": true[subject]}
+        for subject, target, told in links
+    ]
     return true["thing"], true["place"], facts, [distractor() for _ in range(sentences)]

@@ -36,7 +36,7 @@ _KINDS |= {"seed": Whole, "alpha": Share, "beta": Weight, "format_weight": Weigh
 @free_gpu_on_error
 def train_from_logs(
     corpus_path: str | Path,
-    model: str | Path = "Qwen/Qwen2.5-3B-Instruct",
+    model: str | Path = "HuggingFaceTB/SmolLM3-3B",
     *,
     output_dir: str | Path = "runs/from-logs",
     num_epochs: int = 3,
