@@ -126,12 +126,14 @@ def _run_job(
 ) -> None:
     from kit.engine.models import revision_of
     from kit.engine.parallel.shared import share
+    from kit.training.budget import Budget
     from kit.training.job import Job
-    from kit.training.preflight.checks import check_task, check_with_model
+    from kit.training.preflight.checks import check_task, check_with_model, with_fitted_length
 
     begun = bool(earlier and "total_steps" in earlier)
     # The cheap half of the preflight comes before the download.
     report = check_task(config.task).enforced() if check and not begun else None
+    config.task.check_columns()
     recipe = config.recipe(earlier["revision"] if earlier else revision_of(config.plan.model))
     with workers(count_processes(config.gpus, config.plan.device)) as team:
         policy = recipe.load()
@@ -142,7 +144,9 @@ def _run_job(
             policy.load_adapter(config.adapter)
         hooks("on_model_loaded", policy.model, policy.processor)
         if report is not None:
-            say(str(check_with_model(report, config, policy).enforced()))
+            with Budget(config, policy, began).enforced():
+                config = with_fitted_length(config, policy)
+                say(str(check_with_model(report, config, policy).enforced()))
         if not earlier:
             folder.update(
                 id=uuid.uuid4().hex,
@@ -152,7 +156,8 @@ def _run_job(
                 task=store_task(config.task, folder),
                 identity=identity,
                 settings=config.record(),
-                plan=asdict(config.plan),
+                plan=asdict(policy.plan),
+                date=config.date,
                 versions=versions(),
             )
         elif any(earlier["identity"].get(name) != identity[name] for name in CODE):

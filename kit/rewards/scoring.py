@@ -73,6 +73,10 @@ class Scorer:
         self.functions[name], self.weights[name] = function, float(weight)
         self._rewards.append(_Reward(name, function))
 
+    def may_read(self, column: str) -> bool:
+        signatures = [reward.signature for reward in self._rewards]
+        return any(own.takes_any or {column, "row"} & own.parameters.keys() for own in signatures)
+
     def check(self, sample: Sample, extras: dict[str, Any]) -> None:
         """Refuse a function that needs more than this sample offers. None is called."""
         for reward in self._rewards:

@@ -4,23 +4,24 @@ import math
 from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
-import numpy as np
 from pydantic import AfterValidator, BaseModel, InstanceOf
 
-from kit.core.options import Count, Positive, Section, Share, Text, Weight, Whole
+from kit.core.options import Count, Positive, Section, Share, Switch, Text, Weight, Whole, without_none
 from kit.engine.loading import Recipe
 from kit.engine.planning import Plan
 from kit.envs.task import Task
 
 DEFAULT_STEPS = 150
 ALPHA = 0.9
+PATIENT_GROUPS = 4
 
 
 def _rising(points: Any) -> Any:
-    table = np.array(points, dtype=float)
-    if table.ndim != 2 or table.shape[1] != 2 or not np.isfinite(table).all() or (table[:, 1] <= 0).any():
-        raise ValueError
-    if any(before >= after for before, after in pairwise(table[:, 0])):
+    try:
+        steps, temperatures = zip(*((float(step), float(own)) for step, own in points), strict=True)
+    except TypeError as error:
+        raise ValueError from error
+    if not (all(before < after for before, after in pairwise(steps)) and all(0 < t < math.inf for t in temperatures)):
         raise ValueError
     return points
 
@@ -30,6 +31,8 @@ Schedule = Annotated[
     AfterValidator(_rising),
     "(step, temperature) pairs, with rising steps and temperatures above zero, such as [(0, 1.2), (1000, 0.7)]",
 ]
+
+StepsOrSwitch = Annotated[bool | Whole, "True, False or a whole number of steps"]
 
 
 class Options(BaseModel, frozen=True):
@@ -41,8 +44,19 @@ class Options(BaseModel, frozen=True):
     minutes: Positive | None = None
     # Of the adapter's start, the order of the rows and every sampled token.
     seed: Whole = 0
-    # Steps of supervised fine-tuning (SFT) before GRPO.
-    warm_start: Whole = 0
+    # Supervised fine-tuning (SFT) before GRPO: a number of steps, or True to choose that on the dev split.
+    # None is True where there are demonstrations, or right replies of the kind that the model writes itself.
+    warm_start: StepsOrSwitch | None = None
+    # Whether a right reply joins each group in which every episode failed.
+    guidance: Switch = True
+    # Whether rows that still teach come back soon, and rows that are mastered or hopeless sit out.
+    revisit: Switch = True
+    # Training ends once so many steps in a row have taught next to nothing. Zero never ends it.
+    patience: Whole = 20
+    # A hybrid model's mode. None leaves it to the chat template.
+    thinking: Switch | None = None
+    # Replaces the model's own: Jinja text, a file, or a model that has one.
+    chat_template: Text | None = None
     # An entropy bonus on the tokens at which a grammar leaves a few options.
     choice_entropy: Weight = 0.0
     # An auxiliary loss that teaches the format, so that the exported model works without constrained decoding.
@@ -78,6 +92,8 @@ class Config(Options, frozen=True):
     trl: Any
     # Transformers' `TrainerCallback`s.
     callbacks: tuple = ()
+    # The day that the run began, which some chat templates show. Another would change every prompt.
+    date: str | None = None
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in OPTIONS}
@@ -85,9 +101,9 @@ class Config(Options, frozen=True):
     def recipe(self, revision: str | None = None) -> Recipe:
         """What a process needs to load the policy."""
         vllm = {name.removeprefix("vllm_"): value for name, value in vars(self.trl).items() if name.startswith("vllm_")}
-        return Recipe(
-            self.plan, revision, self.seed, self.trl.chat_template_kwargs, vllm if self.trl.use_vllm else None
-        )
+        own = {"thinking": self.thinking, "chat_template": self.chat_template, "date": self.date}
+        template = without_none(own) | (self.trl.chat_template_kwargs or {})
+        return Recipe(self.plan, revision, self.seed, template, vllm if self.trl.use_vllm else None)
 
     @property
     def group_size(self) -> int:
@@ -114,6 +130,13 @@ class Config(Options, frozen=True):
             return self.steps or (None if self.minutes else DEFAULT_STEPS)
         return math.ceil(self.config["num_train_epochs"] * len(self.task.train) / self.prompts * self.steps_a_batch)
 
+    @property
+    def patient_steps(self) -> int:
+        """`patience`, stretched where a step has so few groups that a barren spell could be luck."""
+        return math.ceil(self.patience * max(1.0, PATIENT_GROUPS / self.prompts))
+
     def temperature(self, batch: int) -> float:
+        import numpy as np
+
         steps, temperatures = zip(*self.temperature_schedule or [(0, self.trl.temperature)], strict=True)
         return float(np.interp(int(batch * self.steps_a_batch), steps, temperatures))

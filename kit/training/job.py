@@ -1,5 +1,6 @@
 """What surrounds the loop: the score before, the supervised stage, the time budget, the adapter, the score after."""
 
+import math
 import os
 import shutil
 import time
@@ -9,7 +10,6 @@ from typing import Any
 
 import torch
 from transformers import set_seed
-from trl.trainer.utils import disable_dropout_in_model
 
 from kit.core.episodes import Episode, Record, Turn
 from kit.core.errors import KitError, say
@@ -19,18 +19,23 @@ from kit.envs.task import Task
 from kit.report.plots import plot_run
 from kit.report.text import shown
 from kit.store import checkpoints
-from kit.store.folder import EPISODES, METRICS, RunFolder, replacing
+from kit.store.folder import EPISODES, RunFolder, replacing
 from kit.store.mirrors import Mirror
 from kit.training import config_file, evaluation
+from kit.training.budget import Budget
 from kit.training.config import Config
 from kit.training.hooks import Hooks
 from kit.training.log import Log, Watch
-from kit.training.loop import Loop, Progress
-from kit.training.preflight.trial import time_a_step
+from kit.training.loop import Loop
+from kit.training.progress import Progress
+from kit.training.resolve import run_behind
+from kit.training.sft import lessons_for, supervise
+from kit.training.stopping import StopSignals
 from kit.training.tracking import TRACKERS, VARIABLES, Tracked, Tracking
 from kit.training.trl_options import trackers_of
-from kit.training.warm_start import warm_start
 
+# The supervised stage's own checkpoints.
+SFT = "sft"
 PROBE_TOKENS = 128
 
 
@@ -51,10 +56,14 @@ class Job:
 
     def run(self) -> None:
         saved = checkpoints.latest(self.folder.path)
+        self.budget = Budget(self.config, self.policy, self.began)
+        # For environments and rewards that draw from the global generators.
+        set_seed(self.config.seed)
         # Before the first evaluation, so that a tracker that cannot start costs little.
         with closing(self._tracking(saved["progress"]["step"] if saved else 0)) as tracking:
             try:
-                progress = Progress(**saved["progress"]) if saved else self._begin()
+                with StopSignals(), self.budget.enforced():
+                    progress = self._resume(saved) if saved else self._begin()
             except BaseException:
                 with suppress(KitError, OSError):
                     self.folder.update(status="stopped")
@@ -66,22 +75,45 @@ class Job:
             with closing(log.open(self.watch, progress.step, progress.total_steps)):
                 self._train(Loop(self.config, self.policy, progress, log, self.hooks), saved)
 
+    def _begin(self) -> Progress:
+        config, policy = self.config, self.policy
+        self.budget.check()
+        if self._lacks("base"):
+            self._evaluate("base", "Before training")
+        if lessons := lessons_for(config, policy):
+            say(f"Supervised stage, on {lessons.count} right episodes.")
+            steps = supervise(config, policy, lessons, self.folder.path / SFT, self.budget.for_sft(), self._send)
+            self.folder.update(sft={"steps": steps, "demonstrations": min(lessons.count, lessons.taken)})
+            self._evaluate("warm", "After the supervised stage")
+        steps, seconds = self.budget.for_grpo(config.most_steps)
+        return Progress(steps, policy.weights() if config.trl.beta else None, seconds, place=self._first_place())
+
+    def _resume(self, saved: dict[str, Any]) -> Progress:
+        """Scores that were damaged, or came from code that has since been mended, are made again."""
+        progress = Progress(**saved["progress"])
+        if self._lacks("base"):
+            if self.config.adapter:
+                self.policy.load_adapter(self.config.adapter)
+            self._evaluate("base", "Before training")
+        if self._lacks("warm") and (supervised := checkpoints.latest(self.folder.path / SFT)):
+            self.policy.set_weights(supervised["weights"])
+            self._evaluate("warm", "After the supervised stage")
+        self.policy.set_weights(saved.pop("weights"))
+        return progress
+
     def _train(self, loop: Loop, saved: dict[str, Any] | None) -> None:
         if saved:
             say(f"Resuming at step {loop.progress.step} of {loop.progress.total_steps}.")
-            loop.load(saved)
+            loop.load(saved.pop("optimiser"))
         else:
             loop.save()
             before = {name: evaluation.mean_of(self.folder.read(f"evals/{name}.jsonl")) for name in ("base", "warm")}
             loop.log.tracking.figures(0, {f"held_out/{name}": rate for name, rate in before.items()})
-        # For environments and rewards that draw from the global generators.
-        set_seed(self.config.seed)
-        disable_dropout_in_model(self.policy.model)
-        self.policy.model.train()
         with loop.signals:
             try:
-                loop.run()
-                self._finish(loop)
+                with self.budget.enforced():
+                    loop.run()
+                    self._finish(loop)
             except BaseException:
                 if not loop.mid_step:
                     with loop.signals.held():
@@ -106,43 +138,25 @@ class Job:
         )
         return Tracking([name for name in trackers_of(config.config) if name in TRACKERS], run)
 
-    def _begin(self) -> Progress:
-        config = self.config
-        started = time.perf_counter()
-        self._evaluate("base", "Before training")
-        evaluation_seconds = time.perf_counter() - started
-        if config.warm_start:
-            warm_start(self.policy, self.task, config.warm_start, config.seed)
-            self._evaluate("warm", "After the warm start")
-        steps, allowed = config.most_steps, None
-        if config.minutes:
-            # Three dev evaluations, the last one on the test rows and one without the grammar; replies may lengthen.
-            later_rows = 3 * len(self.task.dev) + len(self.task.test) * (1 + bool(self.task.grammar))
-            reserve = 2 * evaluation_seconds * later_rows / max(1, len(self.task.test)) + 0.03 * 60 * config.minutes
-            deadline = self.began + 60 * config.minutes - reserve
-            seconds_a_step = time_a_step(config, self.policy, deadline)
-            allowed = deadline - time.perf_counter()
-            fitting = int(allowed / seconds_a_step)
-            if fitting < 1:
-                needed = config.minutes + (10 * seconds_a_step - allowed) / 60
-                raise KitError(f"{config.minutes} minutes leave no time to train. Ten steps need about {needed:.1f}.")
-            steps = min(steps or fitting, fitting)
-            say(f"{steps} steps fit the time budget, at {seconds_a_step:.1f} s each.")
-        assert steps is not None
-        return Progress(steps, self.policy.weights() if self.config.trl.beta else None, allowed)
+    def _lacks(self, scores: str) -> bool:
+        return not (self.folder.path / f"evals/{scores}.jsonl").exists()
+
+    def _first_place(self) -> dict[str, Any]:
+        """A run that goes on from another's adapter goes on with the rows that that one had not reached."""
+        run = self.config.adapter and run_behind(self.config.adapter)
+        return {"taken": run.info().get("rows_taken", 0)} if run else {}
 
     def _finish(self, loop: Loop) -> None:
-        progress, task = loop.progress, self.task
-        loop.validate()
-        if not any(row.get("grad_norm") and not row["skipped"] for row in self.folder.read(METRICS)):
-            say("Warning: no step had a gradient, so the model has not changed. Run kit.check(task) for the cause.")
-        with self.policy.use_weights(progress.best or self.policy.weights()):
-            self._save_adapter(progress.best_step if progress.best else progress.step)
+        progress, metrics = loop.progress, loop.log.history
+        if not any(row.get("grad_norm") and not row["skipped"] for row in metrics):
+            say("Warning: no step of GRPO had a gradient. Run kit.check(task) for the cause.")
+        with self.policy.use_weights(self.policy.weights()):
+            self._save_adapter(loop, progress.keep_the_best(self.policy, self.task))
             trained = self._evaluate("trained", "After training")
             base, warm = (self.folder.read(f"evals/{name}.jsonl") for name in ("base", "warm"))
-            result = evaluation.held_out(self.policy, task, base, warm, trained)
-        info = self.folder.info() | {"status": "finished", "steps": progress.step, "held_out": result}
-        plot_run(self.folder.read(METRICS), info).savefig(self.folder.path / "rewards.png", dpi=110)
+            result = evaluation.held_out(self.policy, self.task, base, warm, trained)
+        info = self.folder.info() | {"status": "finished", "held_out": result}
+        plot_run(metrics, info).savefig(self.folder.path / "rewards.png", dpi=110)
         self.folder.update(**info)
         loop.log.tracking.result(progress.step, result)
 
@@ -153,8 +167,8 @@ class Job:
             self.policy.model.zero_grad()
             self.policy.free_memory()
             loop.save()
-            self._save_adapter(step)
-            self.folder.update(status="stopped", steps=step)
+            self._save_adapter(loop, step)
+            self.folder.update(status="stopped")
             say(
                 f"Stopped after step {step}, and saved in {self.folder.path}. Train again to resume; after mending "
                 "a reward or an environment, give that folder as output_dir, with accept_changes=True."
@@ -163,19 +177,32 @@ class Job:
             say(f"Could not save on stopping ({error}). Train again to resume from the last checkpoint.")
 
     def _evaluate(self, name: str, label: str) -> list[Record]:
+        started = time.perf_counter()
         records = evaluation.score(self.policy, self.task, self.task.test, label)
         self.folder.write(f"evals/{name}.jsonl", records)
         if records:
-            say(f"{label}: {evaluation.describe(records)}")
+            self.budget.episode_seconds = (time.perf_counter() - started) / len(records)
+            say(f"{label}, held out: {evaluation.describe(records)}")
         return records
 
-    def _save_adapter(self, step: int) -> None:
+    def _send(self) -> None:
+        if self.mirror:
+            self.mirror.send(self.folder.path)
+
+    def _save_adapter(self, loop: Loop, step: int) -> None:
         # A merge of earlier weights must never be published as these.
         shutil.rmtree(self.folder.path / "merged", ignore_errors=True)
         with replacing(self.folder.adapter) as scratch:
             self.policy.save_adapter(scratch)
         self.folder.write("evals/probe.jsonl", [self._probe()])
-        self.folder.update(adapter_step=step)
+        progress, batches = loop.progress, math.ceil(loop.progress.step / self.config.steps_a_batch)
+        guided = sum(row.get("guided", 0) for row in loop.log.history) / max(1.0, self.config.steps_a_batch)
+        self.folder.update(
+            steps=progress.step,
+            adapter_step=step,
+            rows_taken=progress.place.get("taken", 0),
+            guided={"episodes": round(guided), "of": batches * self.config.trl.generation_batch_size},
+        )
 
     @torch.no_grad()
     def _probe(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kit.store.folder import EPISODES, METRICS, RunFolder
 from kit.store.mirrors import Mirror
 from kit.training.advantages import groups_of
 from kit.training.config import Config
+from kit.training.progress import Progress
 from kit.training.symptoms import symptoms
 from kit.training.tracking import Tracking
 
@@ -29,10 +30,13 @@ class Log:
         return self.watcher
 
     def step(self, row: dict[str, Any], episodes: list[Episode]) -> None:
+        """`episodes` are those that were trained on, guided ones included."""
         step, size = row["step"], self.config.group_size
-        scored = (own for group in groups_of(episodes, size) if (own := [e for e in group if not e.lost]))
+        scored = (own for group in groups_of(episodes, size) if (own := [e for e in group if not (e.lost or e.guided)]))
         ranked = sorted(next(scored), key=lambda episode: episode.reward)
-        records = best, worst = [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0])]
+        guided = [episode for episode in episodes if episode.guided][:1]
+        records = [{"step": step} | episode.record() for episode in (ranked[-1], ranked[0], *guided)]
+        best, worst = records[:2]
         if self.config.log_episodes == "all":
             records = [{"step": step, "group": n // size} | e.record(ids=True) for n, e in enumerate(episodes)]
         self.folder.append(METRICS, [row])
@@ -47,10 +51,10 @@ class Log:
                 self._warned.add(name)
                 self.watcher.warn(f"Warning at step {step}: {warning}")
 
-    def dev(self, step: int, scores: dict[int, float]) -> None:
-        self.folder.update(dev=scores)
-        self.watcher.dev(step, scores[step])
-        self.tracking.figures(step, {"dev/success": scores[step]})
+    def dev(self, progress: Progress) -> None:
+        self.folder.update(dev=progress.dev)
+        self.watcher.dev(progress.step, progress.dev[progress.step])
+        self.tracking.figures(progress.step, {f"dev/{progress.dev_measure}": progress.dev[progress.step]})
 
     def send(self) -> None:
         if self.mirror:

@@ -6,9 +6,9 @@ A step depends on the seed, the checkpoint before it and nothing else, so a resu
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,41 +17,27 @@ from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_chain, 
 from kit.core.episodes import Env, Episode, Row
 from kit.core.errors import KitError, say
 from kit.core.hardware import GIB
-from kit.data import STAGE
 from kit.engine.policy import Policy
 from kit.envs.rollouts import roll_out
 from kit.store import checkpoints
-from kit.training import evaluation
-from kit.training.advantages import advantages
+from kit.training.advantages import advantages, groups_of
 from kit.training.config import Config
+from kit.training.guidance import Expert
 from kit.training.hooks import Hooks
 from kit.training.log import Log
 from kit.training.loss import Batch, GRPOLoss
 from kit.training.metrics import describe
 from kit.training.optimiser import Optimiser
-from kit.training.prompts import RowOrder
+from kit.training.progress import Progress
+from kit.training.prompts import Prompts
 from kit.training.stopping import StopSignals
+from kit.training.symptoms import why_nothing_is_learned
 
 # Seconds to wait before each new try, when an outage takes every episode of a batch.
 OUTAGE_WAITS = (2, 10, 60)
+# Steps in which no more than this share of the groups has an advantage teach next to nothing.
+BARREN = 0.01
 SAVE_STEPS, SAVE_SECONDS, SAVE_SHARE = 10, 60, 0.03
-
-
-@dataclass
-class Progress:
-    """What a checkpoint holds besides the adapter and the optimiser."""
-
-    total_steps: int
-    # The KL term's reference, kept only where there is such a term.
-    start: dict[str, torch.Tensor] | None = None
-    # Of the time budget, how much the steps may take; and how much they have taken.
-    seconds_allowed: float | None = None
-    seconds: float = 0.0
-    step: int = 0
-    skipped_in_a_row: int = 0
-    dev: dict[int, float] = field(default_factory=dict)
-    best: dict[str, torch.Tensor] | None = None
-    best_step: int = 0
 
 
 def sample_groups(
@@ -76,7 +62,9 @@ class Loop:
         self.loss = GRPOLoss(config, policy, progress.start)
         self.optimiser = Optimiser.from_trl(policy, config.trl, progress.total_steps)
         self.optimiser.skipped_in_a_row = progress.skipped_in_a_row
-        self.order = RowOrder(config.task.train, config.shuffle, config.seed)
+        place = {"taken": int(progress.step / config.steps_a_batch) * config.prompts} | progress.place
+        self.prompts = Prompts(config, place, progress.total_steps)
+        self.expert = Expert(policy, config.task)
         self.signals = StopSignals()
         # While this is set, the weights are ahead of the logs.
         self.mid_step = False
@@ -87,10 +75,11 @@ class Loop:
         batches = self.micro_batches()
         self.hooks.begin(config, self.policy, progress.step, progress.total_steps)
         while progress.step < progress.total_steps and not self._ends_early():
-            if progress.step and progress.step % self._dev_every() == 0:
+            # The start is a candidate too.
+            if progress.step % self._dev_every() == 0:
                 self.validate()
             self.hooks.tell("on_step_begin")
-            started, self._sampling_seconds = time.perf_counter(), 0.0
+            started, self._sampling_seconds, work = time.perf_counter(), 0.0, self.policy.work.t4_seconds()
 
             # Collecting and advantages happen in here, whenever the episodes at hand are used up.
             window = list(islice(batches, config.trl.gradient_accumulation_steps))
@@ -99,7 +88,7 @@ class Loop:
             with self.signals.held():
                 self.mid_step = True
                 figures = {"loss": loss} | self.optimiser.step(progress.step) | self.loss.figures()
-                row = self._log(figures, time.perf_counter() - started)
+                row = self._log(figures, time.perf_counter() - started, self.policy.work.t4_seconds() - work)
                 self.mid_step = False
                 if saved := self._checkpoint_is_due():
                     self.save()
@@ -109,6 +98,7 @@ class Loop:
             if asked_to_stop:
                 break
         self.hooks.end()
+        self.validate()
         self.save()
 
     def micro_batches(self) -> Iterator[Batch]:
@@ -118,8 +108,10 @@ class Loop:
         first, used = divmod(taken, args.steps_per_generation * args.num_iterations)
         for number in count(first):
             self._episodes, self._temperature = self.collect(number), config.temperature(number)
-            gains = advantages(self._episodes, config.group_size, args.scale_rewards, config.alpha)
-            batches = self.loss.micro_batches(self._episodes, gains, self._temperature)
+            self._trained_on = episodes = self.guided(self._episodes)
+            gains = advantages(episodes, config.group_size, args.scale_rewards, config.alpha)
+            self._note(number, episodes, gains)
+            batches = self.loss.micro_batches(episodes, gains, self._temperature)
             yield from (dict(batch) for batch in (batches * args.num_iterations)[used:])
             used = 0
 
@@ -133,25 +125,21 @@ class Loop:
             before_sleep=lambda state: say(f"{_outage(state)} Trying again in {state.upcoming_sleep:g} s."),
             retry_error_callback=_give_up,
         )
-        rows, seed = self._rows(number), f"{config.seed} {number}"
+        rows, seed = self.prompts.pick(number), f"{config.seed} {number}"
         episodes = retrying(sample_groups, config, self.policy, rows, seed, number, self._announce)
         self._sampling_seconds += time.perf_counter() - started
         for index, episode in enumerate(episodes):
             self.hooks("on_rollout_complete", episode, index % config.group_size)
         return episodes
 
+    def guided(self, episodes: list[Episode]) -> list[Episode]:
+        return self.expert.guide(episodes, self.config.group_size) if self.config.guidance else episodes
+
     def validate(self) -> None:
-        """Keep the weights if they do as well on the dev split as any before."""
-        task, progress = self.config.task, self.progress
-        if not task.dev or progress.step in progress.dev:
-            return
-        success = evaluation.mean_of(evaluation.score(self.policy, task, task.dev, "Dev")) or 0.0
-        if success >= max(progress.dev.values(), default=0.0):
-            progress.best, progress.best_step = self.policy.weights(), progress.step
-        progress.dev[progress.step] = success
-        self.log.dev(progress.step, progress.dev)
-        self.hooks.tell("on_evaluate", metrics={"eval_success": success})
-        say(f"Step {progress.step}: {success:.0%} of {len(task.dev)} dev episodes succeed.")
+        progress = self.progress
+        if progress.validate(self.policy, self.config.task, "Step"):
+            self.log.dev(progress)
+            self.hooks.tell("on_evaluate", metrics={f"eval_{progress.dev_measure}": progress.dev[progress.step]})
 
     def save(self) -> None:
         started, progress, kept = time.perf_counter(), self.progress, self.config.trl.save_total_limit
@@ -162,40 +150,48 @@ class Loop:
         self._save_seconds = self._saved_at - started
         self.log.send()
 
-    def load(self, saved: dict[str, Any]) -> None:
-        self.policy.set_weights(saved.pop("weights"))
-        optimiser = saved.pop("optimiser")
+    def load(self, optimiser: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(optimiser)
         self.loss.load_state_dict(optimiser.get("trainer", self.loss.state_dict()))
 
-    def _rows(self, number: int) -> list[Row]:
-        config, rows, stride = self.config, self.config.task.train, 1.0
-        if not config.shuffle and STAGE in rows[0]:
-            # The run goes through a curriculum once, however long it is.
-            stride = len(rows) / (math.ceil(self.progress.total_steps / config.steps_a_batch) * config.prompts)
-        return [rows[self.order[int((number * config.prompts + index) * stride)]] for index in range(config.prompts)]
+    def _note(self, number: int, episodes: list[Episode], gains: list[list[float]]) -> None:
+        """Which groups have something to teach decides which rows come next."""
+        size = self.config.group_size
+        self._teaches = [any(map(any, group)) for group in groups_of(gains, size)]
+        # A row that needed guidance does not return: it may be one whose label is wrong.
+        guided = [group[-1].guided for group in groups_of(episodes, size)]
+        self.prompts.note(number, [teaches and not own for teaches, own in zip(self._teaches, guided, strict=True)])
 
     def _announce(self, row: Row, env: Env) -> None:
         self.hooks("on_before_collect", row.get("task_id", row.get("id", self.config.task.name)), env)
 
-    def _log(self, figures: dict[str, Any], seconds: float) -> dict[str, Any]:
+    def _log(self, figures: dict[str, Any], seconds: float, t4_seconds: float) -> dict[str, Any]:
         progress = self.progress
         progress.step, progress.seconds = progress.step + 1, progress.seconds + seconds
-        progress.skipped_in_a_row = self.optimiser.skipped_in_a_row
+        progress.skipped_in_a_row, progress.place = self.optimiser.skipped_in_a_row, self.prompts.state()
+        progress.taught = [*progress.taught, fmean(self._teaches)][-self.config.patient_steps :]
         # JSON has no NaN.
         row = {"step": progress.step} | {name: v if math.isfinite(v) else None for name, v in figures.items()}
-        row |= describe(self._episodes, self.config.group_size) | {"temperature": self._temperature}
+        row |= describe(self.config.task, self._episodes, self.config.group_size)
+        row |= {"guided": sum(episode.guided for episode in self._trained_on), "temperature": self._temperature}
         row |= {"seconds": seconds, "sampling_seconds": self._sampling_seconds}
+        row |= {"t4_seconds": t4_seconds} if t4_seconds else {}
         if self.policy.plan.device == "cuda":
             row["memory_gib"] = torch.cuda.memory_allocated() / GIB
             row["peak_gib"] = torch.cuda.max_memory_allocated() / GIB
-        self.log.step(row, self._episodes)
+        self.log.step(row, self._trained_on)
         return row
 
     def _ends_early(self) -> bool:
-        progress = self.progress
+        progress, patience = self.progress, self.config.patient_steps
         if progress.seconds_allowed is not None and progress.seconds >= progress.seconds_allowed:
             say(f"The time budget is spent after {progress.step} of {progress.total_steps} steps.")
+            return True
+        barren = patience and len(progress.taught) == patience and fmean(progress.taught) <= BARREN
+        # An entropy bonus goes on teaching without advantages. A run that is nearly over may as well finish.
+        if barren and not self.config.choice_entropy and progress.total_steps - progress.step > patience:
+            cause = why_nothing_is_learned(self.log.history)
+            say(f"Ending after step {progress.step}, as the last {patience} taught nothing. {cause}")
             return True
         return False
 

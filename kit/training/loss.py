@@ -103,7 +103,10 @@ class GRPOLoss(GRPOTrainer):
     def _loss(self, batch: Batch) -> torch.Tensor:
         """TRL's loss, less the entropy bonus on choices, plus the loss that teaches the format."""
         scores = self._scores = self._score(batch)
-        compared = batch["completion_mask"] * batch["scored"]
+        compared = batch["completion_mask"] * batch["scored"] * batch["sampled"]
+        # A guided episode counts as if this policy had sampled it.
+        sampled = batch["sampling_per_token_logps"].where(batch["sampled"], scores.logprobs.detach())
+        batch = batch | {"sampling_per_token_logps": sampled}
         if self.use_vllm and self.vllm_importance_sampling_correction:
             batch = batch | {"importance_sampling_ratio": self._vllm_correction(batch, compared)}
         loss = self._compute_loss(None, batch)
@@ -175,6 +178,7 @@ class GRPOLoss(GRPOTrainer):
             "completion_ids": column(lambda turn: turn.tokens, torch.long),
             "completion_mask": free.long(),
             "sampling_per_token_logps": column(lambda turn: turn.logprobs, torch.float32),
+            "sampled": torch.tensor([[not episode.guided] for episode in episodes]),
             "advantages": gains,
             "choices": _shares(choices),
             # Renormalising hides a drift of probability out of the grammar, above all at its choices.

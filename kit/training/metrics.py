@@ -2,23 +2,28 @@
 
 from itertools import compress
 from statistics import fmean
+from typing import Any
 
 from kit.core.episodes import Episode, Turn
+from kit.envs.task import Task
 from kit.training.advantages import groups_of, spread
 
 
-def describe(episodes: list[Episode], group_size: int) -> dict[str, float]:
+def describe(task: Task, episodes: list[Episode], group_size: int) -> dict[str, Any]:
+    """Of the model's own episodes. `success` is None where the task does not say what that is."""
     scored = [episode for episode in episodes if not episode.lost]
     turns = [turn for episode in scored for turn in episode.turns]
     groups = groups_of(episodes, group_size)
-    parts = [episode.parts for episode in scored]
+    parts, logged = [episode.parts for episode in scored], [episode.metrics for episode in scored]
+    outcomes = [episode.success for episode in scored]
     surprises = [-p for turn in turns for p in compress(turn.logprobs, free_in(turn))]
     replies = [tuple(turn.text for turn in episode.turns) for episode in scored]
     return {
+        **{name: fmean(own[name] for own in logged if name in own) for name in sorted(set().union(*logged))},
         "reward": fmean(episode.reward for episode in scored),
         "reward_std": fmean(map(spread, groups)),
         "frac_reward_zero_std": fmean(not spread(group) for group in groups),
-        "success": fmean(bool(episode.success) for episode in scored),
+        "success": fmean(map(bool, outcomes)) if task.knows_success(outcomes) else None,
         **{f"rewards/{name}": fmean(own.get(name, 0.0) for own in parts) for name in sorted(set().union(*parts))},
         # The mean surprise of sampled tokens estimates the entropy without another pass over the vocabulary.
         "entropy": fmean(surprises or [0.0]),

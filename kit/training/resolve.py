@@ -1,6 +1,8 @@
 """From a call to its config. The later wins: the plan, the task's settings, TRL's options, the keywords."""
 
 import copy
+import datetime
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from kit.engine.parallel.starting import count_processes
 from kit.engine.planning import AS_ASKED, OVERRIDES, Plan, plan, task_for
 from kit.engine.shapes import located, read_shape
 from kit.envs.task import Task
+from kit.store.folder import RunFolder
 from kit.training import trl_options
 from kit.training.config import OPTIONS, Config
 from kit.training.hooks import callback_faults
@@ -21,6 +24,8 @@ from kit.training.tracking import VARIABLES
 
 # The choices that change what is learned, which a run keeps when it resumes on other hardware.
 KEPT_ON_RESUME = ("load_in_4bit", "lora_rank", "group_size", "prompts_per_step", "image_side")
+# In tokens. With less, most of a hybrid model's replies would be cut off before they answer.
+ROOM_TO_THINK = 2048
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ def request_of(task: Task, model: str | Path | Plan | None, config: Any, options
     hardware, model = None, model or named or task.settings.get("model")
     if isinstance(model, Plan):
         options, hardware, model = dict(model.overrides) | options, model.hardware, model.model
+    if isinstance(options.get("chat_template"), Path):
+        options["chat_template"] = str(options["chat_template"])
     if isinstance(options.get("adapter"), str | Path):
         options["adapter"] = located(options["adapter"])
     if faults := call.faults + callback_faults(call.callbacks) + _faults(options, given):
@@ -70,9 +77,9 @@ def resolve(request: Request, earlier: dict[str, Any] | None = None) -> Config:
         model, overrides = model or adapter["base_model_name_or_path"], {"lora_rank": adapter["r"]} | overrides
     model = model or plan(None, hardware, task, **overrides).model
     task = task_for(task, read_shape(model))
-    defaults = without_none(earlier["settings"]) if earlier else _task_defaults(task, request)
+    defaults = earlier["settings"] if earlier else _task_defaults(task, request)
     trl = defaults.get("config", {}) | given
-    task = with_length(task, trl.get("max_completion_length"))
+    task = _with_length(task, trl.get("max_completion_length"))
     chosen = plan(model, hardware, task, **overrides)
     if earlier:
         # What a resume keeps reaches the plan as overrides, though nobody may have asked for it.
@@ -81,6 +88,8 @@ def resolve(request: Request, earlier: dict[str, Any] | None = None) -> Config:
     refuse(trl_options.faults(trl, task))
     from_trl = without_none({"seed": trl.get("seed"), "steps": max(trl.get("max_steps", 0), 0) or None})
     options = {name: value for name, value in (defaults | from_trl | request.options).items() if name in OPTIONS}
+    if not earlier:
+        options = _chosen_by_the_kit(task, chosen, options.get("adapter")) | options
     if options.get("choice_entropy") and task.grammar is None:
         raise KitError(
             "choice_entropy rewards variety where a grammar offers a choice, and this task has no grammar. "
@@ -89,7 +98,18 @@ def resolve(request: Request, earlier: dict[str, Any] | None = None) -> Config:
     options["config"] = trl | {"seed": options.get("seed", 0)}
     processes = count_processes(options.get("gpus"), chosen.device)
     args = trl_options.build(options["config"], chosen, task.max_new_tokens, processes)
-    return Config(task=task, plan=chosen, trl=args, callbacks=request.callbacks, **options)
+    date = earlier.get("date") if earlier else datetime.date.today().isoformat()
+    return Config(task=task, plan=chosen, trl=args, callbacks=request.callbacks, date=date, **options)
+
+
+def with_longer_replies(config: Config, max_new_tokens: int) -> Config:
+    """The one choice that needs the loaded model, and so comes late: how long its replies may be."""
+    if max_new_tokens == config.task.max_new_tokens:
+        return config
+    trl = copy.copy(config.trl)
+    trl.max_completion_length = max_new_tokens
+    given = config.config | {"max_completion_length": max_new_tokens}
+    return config.model_copy(update={"task": _with_length(config.task, max_new_tokens), "trl": trl, "config": given})
 
 
 def kept_of(plan: dict[str, Any]) -> dict[str, Any]:
@@ -97,13 +117,41 @@ def kept_of(plan: dict[str, Any]) -> dict[str, Any]:
     return {name: plan[name] for name in KEPT_ON_RESUME if name != "image_side" or plan.get(name)}
 
 
-def with_length(task: Task, max_new_tokens: Any) -> Task:
+def _with_length(task: Task, max_new_tokens: Any) -> Task:
     if not isinstance(max_new_tokens, int) or max_new_tokens < 1:
         return task
     task = copy.copy(task)
     task.episode_tokens = max(1, task.episode_tokens * max_new_tokens // task.max_new_tokens)
     task.max_new_tokens = max_new_tokens
     return task
+
+
+def _chosen_by_the_kit(task: Task, chosen: Plan, adapter: str | None) -> dict[str, Any]:
+    # A remote environment's expert is never played unasked. Under 1B, a task's settings are tuned for GRPO alone.
+    supervises = bool(task.demonstrations) or not (task.is_remote or adapter or chosen.preset == "small")
+    own = {
+        "warm_start": None if supervises else 0,
+        "guidance": not task.is_remote,
+        "thinking": task.max_new_tokens >= ROOM_TO_THINK and task.grammar is None,
+    }
+    return own | (_prompting_of(adapter) if adapter else {})
+
+
+def _prompting_of(adapter: str) -> dict[str, Any]:
+    """An adapter goes on with the chat template that it was saved with, and a run's with its mode of thinking."""
+    from kit.engine.sampling.templates import read_template
+
+    run = run_behind(adapter)
+    found = {"thinking": run.info()["settings"].get("thinking")} if run else {}
+    with suppress(KitError):
+        template = read_template(str(run.adapter) if run else adapter)
+        found["chat_template"] = template if isinstance(template, str) else adapter
+    return found
+
+
+def run_behind(adapter: str) -> RunFolder | None:
+    folders = RunFolder(adapter), RunFolder(Path(adapter).parent)
+    return next((own for own in folders if own.holds_a_run() and adapter in (str(own.path), str(own.adapter))), None)
 
 
 def _faults(options: dict[str, Any], trl: dict[str, Any]) -> list[str]:

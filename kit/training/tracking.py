@@ -68,7 +68,7 @@ class Tracking:
 
     def result(self, step: int, held_out: dict[str, Any]) -> None:
         low, high = held_out["gain_ci"] or (None, None)
-        figures = held_out | {"gain_low": low, "gain_high": high}
+        figures = held_out | {"gain_low": low, "gain_high": high, "reward": held_out["reward"]["trained"]}
         self.figures(step, {f"held_out/{name}": value for name, value in figures.items()})
 
     def figures(self, step: int, figures: Mapping[str, Any]) -> None:

@@ -16,7 +16,8 @@ from kit.training import trl_options
 from kit.training.advantages import advantages
 from kit.training.config import Config
 from kit.training.hooks import Hooks
-from kit.training.loop import Loop, Progress
+from kit.training.loop import Loop
+from kit.training.progress import Progress
 from kit.training.stock import GRPOTrainer
 from tests.tiny import echo_task, letter_task, tiny_policy
 
@@ -44,10 +45,11 @@ def args_for(policy, options, longest=12, processes=1):
 def loop_on(policy, episodes, args, **options):
     """The kit's own loop, with these episodes in every batch."""
     task, record = echo_task(dev=0), Record(policy)
-    config = Config(task=task, plan=policy.plan, trl=args, **{"format_weight": 0.0} | options)
+    config = Config(task=task, plan=policy.plan, trl=args, **{"format_weight": 0.0, "guidance": False} | options)
     log = mock.Mock(step=lambda row, *_: record.losses.append(row["loss"]), history=[])
     loop = Loop(config, policy, Progress(args.max_steps, policy.weights() if args.beta else None), log, Hooks())
     loop.collect, loop.save = lambda number: episodes, lambda: None
+    loop.prompts.adapts = False
     loop.optimiser.optimizer.register_step_pre_hook(lambda *_: record.on_pre_optimizer_step())
     loop.run()
     return record

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import time
 
 import pytest
@@ -8,8 +9,7 @@ import torch
 import kit
 from kit.data import STAGE
 from kit.envs.task import always
-from kit.training import warm_start
-from kit.training.preflight import trial
+from kit.training import budget
 from kit.training.symptoms import symptoms
 from tests.tiny import Echo, adapter_of, echo_task, letter_task, right_letter, tiny_model
 
@@ -64,17 +64,6 @@ def test_both_paths_train_through_unsloth_in_4_bit_float16(tmp_path, family, fas
     assert all(weight.any() for name, weight in adapter_of(run).items() if "lora_B" in name)
     assert max(row["sampler_gap"] for row in run.metrics) < 0.05
     assert run.evaluate()["held_out"]["n"] == 4
-
-
-def test_a_warm_start_teaches_the_format_and_not_the_answer(tiny, tmp_path, monkeypatch):
-    monkeypatch.setitem(warm_start.LEARNING_RATES, "small", 1e-2)
-    run = kit.train(letter_task(200, grammar=None, test=60), tiny, output_dir=tmp_path, steps=1, warm_start=60)
-    result = run.summary()["held_out"]
-    replies = {json.loads(line)["turns"][0]["reply"] for line in (tmp_path / "evals/warm.jsonl").open()}
-    assert replies <= {"yes", "no"}
-    assert result["base"] == 0
-    assert 0.2 < result["warm"] < 0.8
-    assert result["gain_ci"][0] < result["trained"] - result["warm"] < result["gain_ci"][1]
 
 
 def test_a_whole_grpo_config_is_taken_as_it_is(tiny, tmp_path):
@@ -141,7 +130,8 @@ def test_a_curriculum_is_taken_in_order_to_its_end(tiny, tmp_path):
     assert len(set(stages)) == 3
 
 
-def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch):
+@pytest.mark.parametrize("peak", [1, 3])
+def test_the_adapter_is_the_one_that_did_best_on_dev_even_the_start(tiny, tmp_path, monkeypatch, peak):
     score, seen = kit.training.evaluation.score, []
 
     def dev_peaks_early(policy, task, rows, label, **options):
@@ -149,12 +139,13 @@ def test_the_adapter_is_the_one_that_did_best_on_dev(tiny, tmp_path, monkeypatch
         if label != "Dev":
             return records
         seen.append(policy.weights())
-        return [record | {"success": len(seen) == 2} for record in records]
+        return [record | {"success": len(seen) == peak} for record in records]
 
     monkeypatch.setattr(kit.training.evaluation, "score", dev_peaks_early)
-    run = kit.train(letter_task(), tiny, output_dir=tmp_path, steps=6, config={"eval_steps": 2})
-    assert (len(seen), run.summary()["adapter_step"], run.summary()["steps"]) == (3, 4, 6)
-    torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in seen[1].items()})
+    run = kit.train(letter_task(dev=30), tiny, output_dir=tmp_path, steps=6, config={"eval_steps": 2})
+    assert (len(seen), run.summary()["adapter_step"], run.summary()["steps"]) == (4, 2 * (peak - 1), 6)
+    best = seen[peak - 1]
+    torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in best.items()})
 
 
 @pytest.fixture
@@ -179,14 +170,15 @@ def test_minutes_fits_the_whole_run_and_its_schedule(tiny, tmp_path, timed_task)
 def test_too_few_minutes_are_refused_after_one_trial_and_the_folder_can_be_used_again(
     tiny, tmp_path, timed_task, monkeypatch
 ):
-    trials, try_a_step = [], trial._try_a_step
-    monkeypatch.setattr(trial, "_try_a_step", lambda *args: trials.append(args) or try_a_step(*args))
+    trials, try_a_step = [], budget.try_a_step
+    monkeypatch.setattr(budget, "try_a_step", lambda *args: trials.append(args) or try_a_step(*args))
     with pytest.raises(kit.KitError, match="leave no time to train"):
         kit.train(timed_task, tiny, output_dir=tmp_path, minutes=0.01, check=False)
     assert len(trials) == 1
     assert kit.Run.open(tmp_path).summary()["status"] == "stopped"
+    assert not (tmp_path / "evals").exists()
     assert kit.train(timed_task, tiny, output_dir=tmp_path, minutes=1, steps=1, check=False).summary()["steps"] == 1
-    assert len(trials) == 4
+    assert len(trials) == 3
 
 
 @pytest.mark.parametrize(("minutes", "level"), [(0.02, "warning"), (5, "ok")])
@@ -211,6 +203,9 @@ HEALTHY = {
     [
         ({"reward": 0.8, "success": 0.8}, set()),
         ({"frac_reward_zero_std": 1.0}, {"no spread"}),
+        ({"frac_reward_zero_std": 0.97, "success": 0.97}, set()),
+        ({"success": 0.0}, {"no success"}),
+        ({"success": 0.0, "frac_reward_zero_std": 1.0, "guided": 3}, set()),
         ({"distinct_replies": 1}, {"collapse"}),
         ({"length": 200, "cut_off": 0.6}, {"runaway length"}),
         ({"reward": 0.9, "rewards/tags": 0.6}, {"reward without success"}),
@@ -223,6 +218,26 @@ def test_each_symptom_raises_its_own_warning(later, expected):
 def test_a_warning_is_given_once_during_training(tiny, tmp_path, capsys):
     kit.train(letter_task(rewards=lambda completion: 0.0), tiny, output_dir=tmp_path, steps=12, check=False)
     assert capsys.readouterr().err.count("Nearly every group scores alike") == 1
+
+
+def test_a_run_that_teaches_nothing_ends_early_with_the_next_thing_to_try(tiny, tmp_path, capsys):
+    task = letter_task(rewards=lambda completion: 0.0)
+    run = kit.train(task, tiny, output_dir=tmp_path, steps=100, patience=5, check=False)
+    assert (run.summary()["status"], run.summary()["steps"]) == ("finished", 5)
+    assert re.search("the last 5 taught nothing.*demonstrations=", capsys.readouterr().err)
+
+
+def test_a_reward_that_hangs_does_not_outlast_the_minutes(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(budget, "OVERRUN", 0.005)
+
+    def hangs(completion, trainer_state):
+        time.sleep(600 * (trainer_state.global_step == 2))
+        return len(completion)
+
+    with pytest.raises(kit.KitError, match="may hang"):
+        kit.train(letter_task(rewards=hangs), tiny, output_dir=tmp_path, steps=5, minutes=20, check=False)
+    assert kit.Run.open(tmp_path).summary()["steps"] == 2
 
 
 def test_a_fixed_policy_that_met_an_outage_has_no_rate():

@@ -12,7 +12,7 @@ from kit.training.config import Config
 from kit.training.preflight.findings import Finding, Report
 from kit.training.preflight.rewards import check_rewards
 from kit.training.preflight.rows import check_grammar_fits, check_rows
-from kit.training.resolve import request_of, resolve
+from kit.training.resolve import request_of, resolve, with_longer_replies
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy
@@ -28,7 +28,7 @@ def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = N
     policy = settled.recipe().load()
     if settled.adapter:
         policy.load_adapter(settled.adapter)
-    return check_with_model(report, settled, policy)
+    return check_with_model(report, with_fitted_length(settled, policy), policy)
 
 
 def check_task(task: Task) -> Report:
@@ -37,6 +37,16 @@ def check_task(task: Task) -> Report:
         yield from check_rewards(task)
 
     return Report((*check_rows(task), *_until_a_crash(rewards())))
+
+
+def with_fitted_length(config: Config, policy: "Policy") -> Config:
+    from kit.training.preflight.length import fitted_length
+
+    try:
+        return with_longer_replies(config, fitted_length(config, policy))
+    except KitError:
+        # The trial step meets the same crash, and reports it.
+        return config
 
 
 def check_with_model(report: Report, config: Config, policy: "Policy") -> Report:

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from statistics import fmean
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,13 +16,17 @@ from kit.core.errors import say
 from kit.core.hardware import GIB
 from kit.engine.planning import Plan
 from kit.engine.policy import Policy
+from kit.engine.vision import Patch
+from kit.envs.rollouts import open_game
 from kit.training.advantages import groups_of, spread
 from kit.training.config import Config
+from kit.training.guidance import Expert
 from kit.training.loop import sample_groups
 from kit.training.loss import per_token
 from kit.training.metrics import describe, free_in
 from kit.training.optimiser import backward
 from kit.training.preflight.findings import Finding
+from kit.training.sft import lessons_for
 
 # How many groups must all score alike before the run is stopped.
 GROUPS_TO_CONDEMN = 16
@@ -30,15 +34,24 @@ PROMPTS_MEASURED = 2000
 FEW_STEPS = 10
 
 
+class Trial(NamedTuple):
+    episodes: list[Episode]
+    # What an optimiser step takes, and what sampling the batch took.
+    seconds: float
+    sampling_seconds: float
+
+
 def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
+    yield from _first_prompt(config, policy)
     yield from _prompt_lengths(config, policy)
     longest = config.task.max_new_tokens
     say(f"Trying a step: {config.prompts * config.group_size} episodes, with replies of up to {longest} tokens.")
-    episodes, seconds = _try_a_step(config, policy, 0)
+    episodes, seconds, _ = try_a_step(config, policy, 0)
     for attempt in range(1, -(-GROUPS_TO_CONDEMN // config.prompts)):
-        if any(map(spread, groups_of(episodes, config.group_size))):
+        if any(map(spread, groups_of(episodes, config.group_size))) or _is_guided(config, policy, episodes):
             break
-        say(f"No group of {len(episodes) // config.group_size} differs in reward yet. Trying more.")
+        if attempt == 1:
+            say(f"No group differs in reward yet. Trying up to {GROUPS_TO_CONDEMN}.")
         episodes += _sample(config, policy, attempt)
     lost = Counter(episode.lost for episode in episodes if episode.lost)
     if lost:
@@ -49,15 +62,11 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
         )
     if lost.total() == len(episodes):
         return
-    figures = describe(episodes, config.group_size)
-    if all(episode.success is None for episode in episodes):
-        yield Finding(
-            "warning",
-            "success",
-            "no episode said whether it succeeded, and results are judged by that alone, not by the reward. "
-            "Return kit.Step(..., done=True, success=True or False) with the last step.",
-        )
-    yield _signal(episodes, figures, config)
+    figures = describe(config.task, episodes, config.group_size)
+    if figures["success"] is None:
+        remedy = "Pass success= to the task" if config.task.scorer else "Return kit.Step(..., success=True or False)"
+        yield Finding("ok", "success", f"not known, so the result is judged by the reward. {remedy} for a rate.")
+    yield _signal(episodes, figures, config, policy)
     if figures["cut_off"] > 0.25:
         yield Finding(
             "warning",
@@ -68,17 +77,6 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
     yield _cost(seconds, config.most_steps, config.minutes, policy.plan)
-
-
-def time_a_step(config: Config, policy: Policy, deadline: float) -> float:
-    """Seconds an optimiser step. The first trial pays for compiling, so the two after it are timed, if time allows."""
-    trials: list[float] = []
-    for attempt in range(3):
-        trials.append(_try_a_step(config, policy, attempt)[1])
-        # Another trial would leave no room for a real step.
-        if time.perf_counter() + 2 * trials[-1] > deadline:
-            break
-    return fmean(trials[1:] or trials)
 
 
 def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) -> Finding:
@@ -102,19 +100,33 @@ def _sample(config: Config, policy: Policy, attempt: int) -> list[Episode]:
     return sample_groups(config, policy, random.Random(attempt).choices(pool, k=config.prompts), f"check {attempt}")
 
 
-def _try_a_step(config: Config, policy: Policy, attempt: int) -> tuple[list[Episode], float]:
+def try_a_step(config: Config, policy: Policy, attempt: int) -> Trial:
     started = time.perf_counter()
     episodes = _sample(config, policy, attempt)
     sampled = time.perf_counter()
     backward(policy, partial(_losses, policy, groups_of(episodes, config.trl.per_device_train_batch_size)))
     policy.model.zero_grad()
     uses = config.trl.num_iterations + 0.4 * bool(config.trl.beta)
-    return episodes, (sampled - started + uses * (time.perf_counter() - sampled)) / config.steps_a_batch
+    seconds = sampled - started + uses * (time.perf_counter() - sampled)
+    return Trial(episodes, seconds / config.steps_a_batch, sampled - started)
 
 
 def _losses(policy: Policy, batches: list[list[Episode]]) -> Iterator[torch.Tensor]:
     for batch in batches:
         yield policy.learner.score(batch, per_token(batch, free_in, torch.bool).tolist(), entropy=False).logprobs.mean()
+
+
+def _is_guided(config: Config, policy: Policy, episodes: list[Episode]) -> bool:
+    return config.guidance and any(e.guided for e in Expert(policy, config.task).guide(episodes, config.group_size))
+
+
+def _first_prompt(config: Config, policy: Policy) -> Iterator[Finding]:
+    with open_game(config.task, config.task.train[0]) as game:
+        ids = policy.chat.context(game.observation) if game.observation else []
+    runs = groupby(ids, key=lambda token: isinstance(token, Patch))
+    text = "".join("(picture)" if picture else policy.chat.decode(list(own)) for picture, own in runs)
+    if text:
+        yield Finding("ok", "prompt", f"the model is shown, in {len(ids)} tokens:\n{text}")
 
 
 def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
@@ -138,11 +150,11 @@ def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
     )
 
 
-def _signal(episodes: list[Episode], figures: dict[str, float], config: Config) -> Finding:
+def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, policy: Policy) -> Finding:
     task, groups = config.task, groups_of(episodes, config.group_size)
     differing = sum(bool(spread(group)) for group in groups)
     if (
-        figures["success"] >= 0.95
+        (figures["success"] or 0) >= 0.95
         and not figures["lost"]
         and (task.harder or not differing)
         and figures["cut_off"] < 0.5
@@ -154,9 +166,12 @@ def _signal(episodes: list[Episode], figures: dict[str, float], config: Config) 
             + (f"Try {task.harder}." if task.harder else "Give it harder rows."),
         )
     if differing:
-        message = f"{differing} of {len(groups)} groups differ in reward; {figures['success']:.0%} of episodes succeed"
-        few = differing < len(groups) / 5
+        message = f"{differing} of {len(groups)} groups differ in reward"
+        message += "" if figures["success"] is None else f"; {figures['success']:.0%} of episodes succeed"
+        few = differing < len(groups) / 5 and not _is_guided(config, policy, episodes)
         return Finding("warning" if few else "ok", "spread", message + ". Raise group_size, or add easier rows." * few)
+    if _is_guided(config, policy, episodes):
+        return Finding("ok", "spread", f"no group of {len(groups)} differs in reward yet; guidance adds right replies")
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
@@ -167,8 +182,8 @@ def _signal(episodes: list[Episode], figures: dict[str, float], config: Config) 
     else:
         cause = (
             f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}. If that is wrong, "
-            "mend the reward; if it is right, give partial credit, a grammar, a warm_start or easier rows"
+            "mend the reward; if it is right, give partial credit, a grammar, demonstrations or easier rows"
         )
-    # A warm start comes after this check, and exists to cure just this.
-    level: Any = "warning" if config.warm_start else "stop"
+    # The supervised stage comes after this check, and exists to cure just this.
+    level: Any = "warning" if lessons_for(config, policy) else "stop"
     return Finding(level, "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")
