@@ -30,7 +30,9 @@ class OwnFault:
 
 def is_outage(error: BaseException) -> bool:
     """Whether a service said that it is away, or was never reached. No output of the model's causes that."""
-    return _matches(error, _UNREACHED, (429, 502, 503)) or any(isinstance(e, EnvUnavailable) for e in _causes(error))
+    # OpenEnv's client tells of a full server only in the text of a RuntimeError.
+    declared = any(isinstance(cause, EnvUnavailable) for cause in _causes(error)) or "CAPACITY_REACHED" in str(error)
+    return declared or _matches(error, _UNREACHED, (429, 502, 503))
 
 
 def may_pass(error: BaseException) -> bool:

@@ -15,10 +15,12 @@ from fastmcp import FastMCP
 from openenv.core.env_server import Observation, State, create_fastapi_app
 from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
+from openenv.core.generic_client import GenericEnvClient
 
 import kit
 from kit.core.episodes import Turn
 from kit.data import STAGE
+from kit.envs import tool_call
 from kit.envs.games import Game
 from kit.envs.rollouts import play_fixed
 from tests.envs.remote.servers import (
@@ -31,6 +33,7 @@ from tests.envs.remote.servers import (
     session_app,
     without_sockets,
 )
+from tests.scripted import play_scripts
 from tests.tiny import letter_task
 
 REPLIES = [adding(amount) for amount in (1, 2, 3)]
@@ -319,6 +322,33 @@ def test_a_tool_server_gives_its_tools_as_the_grammar(serve):
     assert "- recall: Read one back." in first[0]["content"] and "Take notes." in first[1]["content"]
     assert json.loads(recalled) == {"tool_name": "recall", "result": "hi"}
     assert "out of range" in failed and "no valid action" in refused
+
+
+def test_a_trl_environment_around_openenvs_client_frees_its_sessions(serve):
+    url = serve(openenv_app, capacity=2).url
+
+    class Adding:
+        def __init__(self):
+            self.client, self.reward = GenericEnvClient(base_url=url), 0.0
+
+        def reset(self, **row):
+            self.client.reset()
+
+        def add(self, amount: int) -> str:
+            """Add to the total.
+
+            Args:
+                amount: 1, 2 or 3.
+            """
+            result = self.client.step({"add": amount})
+            self.reward = result.reward
+            return str(result.observation)
+
+    task = kit.Task([{"prompt": "Add."}], lambda env: env.reward, environment_factory=Adding)
+    scripts = [[tool_call("add", amount=amount), "Done."] for amount in (1, 2, 3)]
+    for _ in range(2):
+        assert [episode.reward for episode in play_scripts(task, scripts[:2])] == [0.01, 0.02]
+    assert [bool(episode.lost) for episode in play_scripts(task, scripts)] == [False, False, True]
 
 
 def test_credentials_are_sent_on_both_wires_and_follow_no_redirect(serve):
