@@ -14,6 +14,7 @@ TOKENS = {
     "llama3_1": (["<|eot_id|>"], ["<|start_header_id|>", "<|end_header_id|>"]),
     "gemma": (["<end_of_turn>"], ["<start_of_turn>"]),
     "phi3": (["<|end|>"], ["<|user|>", "<|assistant|>"]),
+    "idefics3": (["<end_of_utterance>"], []),
     "gptoss": (["<|return|>", "<|call|>"], ["<|start|>", "<|channel|>", "<|message|>", "<|end|>"]),
 }
 

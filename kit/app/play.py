@@ -9,6 +9,7 @@ from kit.core.actions import content_text
 from kit.core.episodes import Observation, Row, Turn, as_messages, expert_reply
 from kit.core.errors import KitError, in_notebook
 from kit.core.images import image_key, images_in, open_image
+from kit.envs.calls import tool_call
 from kit.envs.games import Game
 from kit.envs.rollouts import open_game
 from kit.envs.task import GrammarSpec, Task
@@ -42,6 +43,10 @@ def _converse(task: Task, game: Game, pictures: Path) -> None:
         "Type each reply. A backslash at the end of a line goes on to the next."
         + " A lone ? plays the expert's." * hasattr(game.env, "expert")
     )
+    for tool in game.tools or ():
+        function = tool["function"]
+        arguments = dict.fromkeys(function.get("parameters", {}).get("properties", {}), "...")
+        print(function.get("description", ""), tool_call(function["name"], **arguments).replace("\n", ""))
     seen: set[str] = set()
     hinted = None
     while game.observation is not None:
@@ -53,7 +58,7 @@ def _converse(task: Task, game: Game, pictures: Path) -> None:
             print(reply := expert)
         game.play(turn := Turn(game.observation, reply))
         print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
-    outcome = game.episode.lost or ("Success" if game.episode.success else "Failure")
+    outcome = game.episode.lost or {True: "Success", False: "Failure", None: "The end"}[game.episode.success]
     print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
 
 

@@ -135,6 +135,7 @@ class ToolEnv:
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
         self.instance: Any = None
+        self._open = False
         self.chat_tools: list[Schema] = []
         self._functions: dict[str, Tool] = {}
         self._done: list[_Job] | None = None
@@ -144,7 +145,7 @@ class ToolEnv:
 
     def reset(self, row: Row) -> Observation:
         self.close()
-        self.instance = self.toolbox.instance(row)
+        self.instance, self._open = self.toolbox.instance(row), True
         offered = self.toolbox.offered(row, self.instance)
         self.chat_tools = [schema for _, schema in offered]
         self._functions = {schema["function"]["name"]: tool for tool, schema in offered}
@@ -167,8 +168,9 @@ class ToolEnv:
         return self.instance.expert() if hasattr(self.instance, "expert") else None
 
     def close(self) -> None:
-        instance, self.instance = self.instance, None
-        _close(instance)
+        was_open, self._open = self._open, False
+        if was_open:
+            _close(self.instance)
 
     def jobs_for(self, reply: str) -> list[_Job]:
         """The next `step` takes their outcomes. An instance's methods share its state, so they keep their order."""

@@ -1,6 +1,7 @@
 """Tools as TRL's users write them."""
 
 import asyncio
+import io
 import signal
 import sqlite3
 import threading
@@ -158,6 +159,13 @@ def test_an_environment_factory_has_trls_meaning():
     assert [tool["function"]["name"] for tool in opening["tools"]] == ["add", "bump"]
     assert (results(won), won.parts, lost.parts["Counter"]) == (["1", "3"], {"reward": 0, "Counter": 1}, 0)
     assert [(env.count, env.closed) for env in seen] == [(3, True), (48, True)]
+
+
+def test_a_person_is_shown_how_to_call_the_tools(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("?\n?\n"))
+    kit.play(kit.Task([{"target": 1}], environment_factory=Counter))
+    said = capsys.readouterr().out
+    assert 'Raise the count. <tool_call>{"name": "bump"' in said and "Success" in said
 
 
 def test_rows_choose_their_environment_and_need_no_prompt():

@@ -163,8 +163,9 @@ class Chat:
     def _calls(self, message: Message) -> tuple[str, int]:
         """How the template writes a message's calls, and the token that ends them."""
         message = {"role": "assistant", "content": "", "tool_calls": message["tool_calls"]}
-        written = self.template.render([QUESTION, message], opened=False)
-        written = _beyond(self.template.render([QUESTION]), written)
+        # GLM ends them with the token that opens their result.
+        result = {"role": "tool", "name": message["tool_calls"][0]["function"]["name"], "content": "?"}
+        written = _beyond(self.template.render([QUESTION]), self.template.render([QUESTION, message, result]))
         tokens = self.encode(re.sub(rf"^\s*(?:{_THINK})?\s*{_THOUGHT}\s*", "", written))
         end = self._end_in(tokens)
         return self.decode(tokens[:end]), tokens[end]

@@ -37,6 +37,7 @@ _PROBES: dict[str, tuple[list[Message], Any]] = {
     "results": ([QUESTION, calling("f", "?"), {"role": "tool", "name": "f", "content": MARK}], None),
     "late_system": ([QUESTION, ANSWER, {"role": "system", "content": MARK}], None),
     "system": ([{"role": "system", "content": MARK}, QUESTION], None),
+    "text": ([{"role": "user", "content": MARK}], None),
 }
 
 
@@ -51,6 +52,8 @@ class Template:
         self._clock = {"strftime_now": datetime.datetime.fromisoformat(date).strftime} if date else {}
         self._lacks: dict[str, bool] = {}
         self._install()
+        if self.lacks("text") and MARK not in self.render(*_PROBES["text"]):
+            raise KitError("The chat template does not show the user's message. Pass another chat_template=.")
         self.switch = next((name for name in _SWITCHES if self._is_switch(name)), None)
 
     def think(self, on: bool) -> None:
@@ -58,8 +61,8 @@ class Template:
             self.options = self.options | {self.switch: on}
             self._install()
 
-    def render(self, messages: list[Message], tools: Any = None, opened: bool = True) -> str:
-        """`opened` adds the start of the assistant's reply."""
+    def render(self, messages: list[Message], tools: Any = None) -> str:
+        """The prompt for the assistant's next reply."""
         roles = [message["role"] for message in messages]
         used = {"tools": tools, "calls": tools or any("tool_calls" in message for message in messages)}
         used |= {"results": tools or "tool" in roles, "late_system": "system" in roles[1:]}
@@ -68,7 +71,7 @@ class Template:
         if roles[0] == "system" or self._lacks.get("tools"):
             self.lacks("system")
         try:
-            return self._apply(messages, tools, opened)
+            return self._apply(messages, tools)
         except (TemplateError, TypeError, ValueError) as error:
             raise KitError(
                 f"The model's chat template refuses a conversation of {', '.join(roles)}: {str(error).rstrip('.')}. "
@@ -80,19 +83,19 @@ class Template:
         if feature not in self._lacks:
             shown = ""
             with suppress(TemplateError, TypeError, ValueError):
-                shown = self._apply(*_PROBES[feature], opened=True)
+                shown = self._apply(*_PROBES[feature])
             # The fix for tools asks for calls in its own format.
             self._lacks[feature] = MARK not in shown or (feature == "calls" and self.lacks("tools"))
             self._install()
         return self._lacks[feature]
 
-    def _apply(self, messages: list[Message], tools: Any, opened: bool, **options: Any) -> str:
-        options |= self._clock | {"tools": tools or None, "add_generation_prompt": opened}
+    def _apply(self, messages: list[Message], tools: Any, **options: Any) -> str:
+        options |= self._clock | {"tools": tools or None, "add_generation_prompt": True}
         return self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
 
     def _is_switch(self, name: str) -> bool:
         with suppress(TemplateError, TypeError, ValueError):
-            return len({self._apply([QUESTION], None, True, **{name: on}) for on in (True, False)}) > 1
+            return len({self._apply([QUESTION], None, **{name: on}) for on in (True, False)}) > 1
         return False
 
     def _install(self) -> None:

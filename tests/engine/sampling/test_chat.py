@@ -89,7 +89,7 @@ def test_a_base_model_is_given_a_template_by_text_or_by_file(tmp_path):
         assert shown(Chat(tiny_tokenizer(None), chat_template=source), "Hello") == "Hello<|im_end|>>"
 
 
-@pytest.mark.parametrize("family", ["gemma", "smollm3", "llama3_1", "phi3"])
+@pytest.mark.parametrize("family", ["gemma", "smollm3", "llama3_1", "phi3", "idefics3"])
 def test_every_role_reaches_the_model_and_the_export(family, tmp_path):
     chat, system = family_chat(family), {"role": "system", "content": "Be brief."}
     first = reply(chat, chat.context([system, *USER]), "yes", [chat.end_of_turn])
