@@ -125,7 +125,8 @@ class Task:
         # The rows before they are split.
         self.given = self._checked(listed), self._held_out(test), self._held_out(dev)
         self.train, self.dev, self.test = _splits(*self.given, split_by)
-        grammar = grammar.model_json_schema() if hasattr(grammar, "model_json_schema") else grammar
+        if schema_of_class := getattr(grammar, "model_json_schema", None):
+            grammar = schema_of_class()
         self.grammar = grammar if callable(grammar) else checked_grammar(grammar)
         self.stop = (stop,) if isinstance(stop, str) else tuple(stop)
         if not all(isinstance(text, str) and text for text in self.stop):

@@ -94,7 +94,7 @@ class Toolbox:
 
     def own_rewards(self) -> dict[str, Callable[..., Any]]:
         """A reward for each class that has `get_reward`. As in TRL, one instance of each is made to look at."""
-        rewards = {}
+        rewards: dict[str, Callable[..., Any]] = {}
         for factory in self.factories.values():
             instance = factory()
             _close(instance)
@@ -109,7 +109,7 @@ def own_reward(env: Any, kind: str) -> Any:
     return env.get_reward() if type(env).__name__ == kind else None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     call: Call
     tool: Tool | None
@@ -186,13 +186,11 @@ def run_tools(envs: Sequence[Any], replies: Sequence[str], threads: int | None) 
     for _, group in itertools.groupby(sorted(jobs, key=lambda job: job.wave), lambda job: job.wave):
         wave, toolbox = list(group), envs[0].toolbox
         threaded = [job for job in wave if threads != 1 and job.call.name not in toolbox.main_thread]
-        done = set()
-        for job, job.outcome in zip(threaded, call_all(threaded, toolbox.seconds, threads), strict=True):
-            if _WRONG_THREAD.search(str(job.outcome)):
-                toolbox.main_thread.add(job.call.name)
-            else:
-                done.add(id(job))
-        here = [job for job in wave if id(job) not in done]
+        for job, outcome in zip(threaded, call_all(threaded, toolbox.seconds, threads), strict=True):
+            job.outcome = outcome
+        misplaced = [job for job in threaded if _WRONG_THREAD.search(str(job.outcome))]
+        toolbox.main_thread.update(job.call.name for job in misplaced)
+        here = [job for job in wave if job in misplaced or job not in threaded]
         for job, outcome in zip(here, call_all(here, toolbox.seconds), strict=True):
             job.outcome = outcome
 

@@ -50,7 +50,7 @@ class Chat:
         listed = model_end_ids if isinstance(model_end_ids, list) else [model_end_ids]
         declared = {token for token in (tokenizer.eos_token_id, *listed) if token is not None}
         before, _, after = self.template.render([QUESTION, _REPLY, QUESTION]).partition(MARK)
-        self._closing = next(iter(self.encode(after)), None)
+        self._closing: Any = next(iter(self.encode(after)), None)
         # Where a reply must name a channel before its text, it is several messages, and closing one does not end it.
         lead_in = _beyond(self.template.render([QUESTION]), before)
         has_channels = special.intersection(self.encode(lead_in.replace(_THINK, "").replace(_THOUGHT, "")))
