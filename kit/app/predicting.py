@@ -1,12 +1,15 @@
 """New rows' prompts, built as the training rows' were. Those show how, whatever code made them."""
 
 import re
+from statistics import fmean
 from typing import Any
 
 from kit.core.episodes import Message, Record, Row, as_messages
 from kit.core.errors import KitError, say
 from kit.data import load_rows, read_table
+from kit.data.columns import fold, spellings
 from kit.data.prompts import fill, template_fields
+from kit.data.records import quoted
 
 ROWS_STUDIED = 20
 
@@ -24,7 +27,7 @@ def with_training_prompts(source: Any, train: list[Row], column: str | None) -> 
             f"{', '.join(table[0])}. Add the missing ones, or name a column of whole prompts with prompt=."
         )
     else:
-        rows = list(load_rows(source, prompt=column or _prompt_column(table, train[0])))
+        rows = list(load_rows(source, prompt=column or _prompt_column(table, studied)))
         if template and len(fields) == 1:
             rows = [row | {"prompt": _filled(template, fields[0], row["prompt"])} for row in rows]
     before, after = _shared_messages([as_messages(row["prompt"]) for row in train])
@@ -85,18 +88,23 @@ def _filled(template: str, field: str, prompt: Any) -> Any:
     return _fill(template, {field: prompt}) if bare else prompt
 
 
-def _prompt_column(table: list[Row], trained_on: Row) -> str | None:
-    """Loading renamed the training file's column of prompts, so it is one that the training rows lack."""
+def _prompt_column(table: list[Row], train: list[Row]) -> str | None:
+    """Loading renamed the training file's column of prompts, so it is one that the training rows lack.
+
+    Of several, it is the one whose texts are as long as the training prompts. None leaves it to `load_rows`.
+    """
     if "prompt" in table[0]:
         return "prompt"
-    lengths = {name: sum(len(str(row[name])) for row in table) for name in table[0] if name not in trained_on}
-    if not lengths:
+    unknown = [name for name in table[0] if name not in train[0]]
+    if not unknown or any(fold(name) in spellings("prompt") for name in unknown):
         return None
-    *others, wordiest = sorted(lengths, key=lengths.__getitem__)
-    if others and lengths[wordiest] < 2 * lengths[others[-1]]:
-        return None
-    say(f'The prompts are taken from the column "{wordiest}".')
-    return wordiest
+    usual = fmean(len(_question(row)) for row in train)
+    alike = [name for name in unknown if usual / 3 <= fmean(len(str(row[name])) for row in table) <= 3 * usual]
+    candidates = unknown if len(unknown) == 1 else alike
+    if len(candidates) != 1:
+        raise KitError(f"Which column holds the prompts: {quoted(unknown)}? Name it with prompt=, or --prompt.")
+    say(f'The prompts are taken from the column "{candidates[0]}".')
+    return candidates[0]
 
 
 def _shared_messages(chats: list[list[Message]]) -> tuple[list[Message], list[Message]]:

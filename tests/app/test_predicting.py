@@ -8,7 +8,7 @@ import kit
 from kit.app.cli import main
 from kit.app.predicting import with_training_prompts
 from kit.store.sheets import writer_for
-from tests.tiny import letter_task
+from tests.tiny import echo_task, letter_task
 
 TICKETS = [{"Ticket": f"My {{card}} {n} is lost", "Lang": ["en", "de"][n % 2], "Team": "cards"} for n in range(9)]
 
@@ -38,6 +38,20 @@ def test_a_bare_text_goes_into_the_template_and_a_missing_column_is_named():
     assert with_training_prompts(["Hello"], train, None)[0]["prompt"][0]["content"] == "Route: Hello"
     with pytest.raises(kit.KitError, match="columns Lang, Ticket"):
         with_training_prompts([{"Ticket": "Hello"}], list(kit.load_rows(TICKETS, template="{Lang}: {Ticket}")), None)
+
+
+def test_the_column_of_prompts_is_never_guessed_between_two():
+    train = list(kit.load_rows(TICKETS, prompt="Ticket", answer="Team"))
+    row = {"Ticket": "Where is my transfer?", "Notes": "A long history. " * 20}
+    assert with_training_prompts([row], train, None)[0]["prompt"][0]["content"] == row["Ticket"]
+    with pytest.raises(kit.KitError, match="Which column holds the prompts"):
+        with_training_prompts([row | {"Notes": "Called on Monday."}], train, None)
+
+
+def test_a_passage_and_options_are_shown_as_in_training():
+    rows = [{"question": f"Who is {n}?", "context": f"{n} is Ann.", "choices": ["Ann", "Bo"]} for n in range(6)]
+    *train, expected = kit.load_rows(rows, system="Choose.")
+    assert with_training_prompts(rows[-1:], train, None)[0]["prompt"] == expected["prompt"]
 
 
 def test_a_spreadsheet_holds_text_and_never_a_formula(tmp_path):
@@ -76,3 +90,18 @@ def test_a_bad_output_is_refused_and_the_input_kept(run, tmp_path, out, cause):
     with pytest.raises(kit.KitError, match=cause):
         run.predict(tmp_path / "new.csv", tmp_path / out)
     assert (tmp_path / "new.csv").read_text() == "Ticket\n1 AAAA\n"
+
+
+def test_tools_and_environments_are_played_and_no_reward_is_asked(run):
+    def double(number: int) -> int:
+        """Doubles it.
+
+        Args:
+            number: Any.
+        """
+        return 2 * number
+
+    with_tools = kit.Run.open(run.path, letter_task(tools=[double], grammar=None))
+    assert isinstance(with_tools.predict(["No answer is known."])[0]["completion"], str)
+    (row,) = kit.Run.open(run.path, echo_task()).predict([{"text": "Hello", "turns": 2}])
+    assert (list(row), isinstance(row["completion"], str)) == (["text", "turns", "completion"], True)
