@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -129,6 +130,44 @@ def test_run_all_interrupt_resume_and_look(tmp_path, tiny):
         assert charts.first.evaluate("image => image.naturalWidth") > 0
         assert_text_stayed_text(page, training)
         photograph(page, training, "saved")
+
+
+PLAYING = """import kit
+from tests.made_up import doors_task
+kit.play(doors_task(grammar=["red", "blue"], dev=[{"n": 99, "door": "red"}]))"""
+TRAINING = """import time
+from kit.app.progress import watch
+from tests.made_up import metrics_row, played
+task = doors_task()
+board, rollout = watch({"task": {"name": "doors"}, "model": "tiny"}, 999, 3, []), played(task, task.train[0], True)
+for step in range(4, 999):
+    board.step(metrics_row(step, 999), rollout, rollout)
+    time.sleep(1)"""
+
+
+def test_a_double_click_plays_once_and_a_reload_while_training_keeps_the_dashboard(tmp_path):
+    cells = [nbformat.v4.new_code_cell(code) for code in (PLAYING, TRAINING)]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "short.ipynb")
+    with jupyter(tmp_path) as address, chromium_page() as page:
+        open_notebook(page, address("short.ipynb"))
+        game, training = output_of(page, "kit.play"), output_of(page, "board.step")
+        command(page, "notebook:run-cell-and-select-next")
+        game.get_by_role("button", name="New episode").click()
+        game.get_by_role("button", name="red").dblclick()
+        expect(game).to_contain_text("Turn 2")
+        page.wait_for_timeout(1000)
+        assert "Your episode" not in game.text_content()
+
+        page.locator(".cm-content", has_text="board.step").click()
+        command(page, "notebook:run-cell")
+        expect(training).to_contain_text("Step 6 of 999")
+        page.evaluate("() => window.jupyterapp.commands.execute('docmanager:save')")
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.reload()
+        expect(training.get_by_alt_text("The training curves")).to_be_visible()
+        expect(training).to_contain_text("Resuming at step 3 of 999")
+        photograph(page, training, "reloaded")
 
 
 def test_the_report_opens_alone(tmp_path):
