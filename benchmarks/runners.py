@@ -17,6 +17,8 @@ GPU = torch.cuda.is_available()
 # A slow peer takes no further step once those after its first have taken this long.
 PATIENCE_SECONDS = 15
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))
+# As the peers run it: every group is sampled, and none is replaced.
+PLAIN_GRPO: dict[str, Any] = {"warm_start": False, "guidance": False, "revisit": False}
 # Each has `steps`, a list of (seconds, of which sampling); `first_step_at`, a wall-clock time; and `peak_gib`.
 Timing = dict[str, Any]
 
@@ -61,7 +63,7 @@ class Kit:
         plan = kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)
         _reset_peak()
         with tempfile.TemporaryDirectory() as folder:
-            metrics = kit.train(task, plan, output_dir=folder, steps=steps, check=False).metrics
+            metrics = kit.train(task, plan, output_dir=folder, steps=steps, check=False, **PLAIN_GRPO).metrics
         first = metrics[0]
         return {
             "steps": [(row["seconds"], row["sampling_seconds"]) for row in metrics],

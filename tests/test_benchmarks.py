@@ -31,3 +31,15 @@ def test_flags_that_cannot_work_are_refused_with_the_cause(monkeypatch, capsys, 
     with pytest.raises(SystemExit):
         step.main()
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["GSM8K", "ad review"])
+def test_the_real_rows_run_and_are_priced_for_a_t4(tiny, tmp_path, monkeypatch, name):
+    (tmp_path / "sums.csv").write_text("question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(9)))
+    monkeypatch.setitem(workloads.WORKS, "GSM8K", workloads.Work(40, 6, real=True))
+    monkeypatch.setattr(runners, "PROMPTS", 1)
+    monkeypatch.setattr(runners, "GROUP", 2)
+    timing = runners.Kit(tiny, False, False).run(workloads.WORKS[name], 1, str(tmp_path / "sums.csv"))
+    row = {"model": "tiny", "work": name, "details": {"kit": step._summary(timing, uneven=True)}}
+    assert timing["t4_seconds"] > 0
+    assert f"| {timing['t4_seconds']:.1f} |" in step._table("CPU", [row])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -146,12 +147,13 @@ class Policy:
         """Whether there is one that agrees with the reference here."""
         plan, fused = self.plan, self.shape.tier == "fused"
         dtype, recurrent = getattr(torch, plan.dtype), family_of(self.shape.family).recurrent
+        decoder: Any
         try:
-            decoder: Any = (
-                Decoder(self.model, dtype, self.work)
-                if fused
-                else GenericDecoder(self.model, dtype, self.work, recurrent)
-            )
+            if fused:
+                decoder = Decoder(self.model, dtype, self.work)
+            else:
+                # The T4's prices leave out what binds this tier, its kernel launches, so its work is counted apart.
+                decoder = GenericDecoder(self.model, dtype, copy(self.work), recurrent)
         except Unsupported as reason:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
             return False
