@@ -59,12 +59,14 @@ def ad_review(
     env = partial(AdReview, prompt, rewards_with(rewards, DEFAULTS["rewards"], "Ad review"), not easy)
     share = 1.0 if mid_episode is None else mid_episode
     rng = random.Random(seed)
-    train = generate(TRAIN_CASES, level, "train", seed, 0 if easy else worked_cases)
+    # Nothing is learned from a held-out case, so the expert may know them all.
+    worked, all_worked = (0, 0) if easy else (worked_cases, test_cases)
+    train = generate(TRAIN_CASES, level, "train", seed, worked)
     return Task(
         [row for case in train for row in (_states(env(), case, rng) if rng.random() < share else [case])],
         env=env,
-        dev=generate(min(DEV_CASES[level], test_cases), level, "dev", seed),
-        test=generate(test_cases, level, "test", seed),
+        dev=generate(min(DEV_CASES[level], test_cases), level, "dev", seed, all_worked),
+        test=generate(test_cases, level, "test", seed, all_worked),
         name=f"ad-review ({level})",
         grammar=[write_action(action) for action in ACTIONS] if easy else SCHEMA,
         max_turns=MAX_STEPS,

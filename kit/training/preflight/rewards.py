@@ -73,6 +73,12 @@ def _graded_otherwise(task: Task, rows: list[Row]) -> bool:
     return "answer" not in read and (unaided or not read.isdisjoint([*others, "prompts", "row"]))
 
 
+def _is_worked(task: Task, row: Row) -> bool:
+    """An expert may know only some rows."""
+    with open_game(task, row) as game:
+        return game.observation is None or game.env.expert() is not None
+
+
 def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
     with open_game(task, rows[0]) as game:
         env = game.env.instance if isinstance(game.env, ToolEnv) else game.env
@@ -82,6 +88,9 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         yield Finding("ok", "gold", f"not tried, as {name} has no expert()")
         return
 
+    if not (rows := [row for row in rows if _is_worked(task, row)]):
+        yield Finding("ok", "gold", f"not tried, as {name}.expert() has no reply to these rows")
+        return
     play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
     if (rate := _success_rate(gold)) is not None and rate < 0.9:
