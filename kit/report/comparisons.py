@@ -8,6 +8,7 @@ from kit.core.episodes import Record
 
 FIXED, BROKEN, UNSOLVED, SOLVED = "Fixed by training", "Broken by training", "Still failed", "Solved all along"
 HIGHER, LOWER = "Higher reward", "Lower reward"
+GUIDED = "Guided"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ def within_groups(logged: list[Record]) -> list[Comparison]:
     """Each logged rollout beside the best of its group, in the order of the steps."""
     found = []
     for (step, _), group in groupby(logged, lambda record: (record["step"], record.get("group"))):
-        best, *others = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
+        records = sorted(group, key=lambda record: (bool(record["lost"]), -record["reward"]))
+        # The expert's episode is no rollout of the model's, and may be the only one logged of its group.
+        for record in (record for record in records if record.get("guided")):
+            found.append(Comparison(f"Step {step}", GUIDED, {"The expert": record}, (record["reward"],), step))
+        best, *others = [record for record in records if not record.get("guided")]
         for other in others:
             sides = {"Best rollout": best, "Worst rollout" if other is others[-1] else "Another rollout": other}
             outcome = _outcome_of_pair(best, other)
@@ -61,14 +66,11 @@ def verdict(record: Record) -> str:
     if record["lost"]:
         return f"not scored: {record['lost']}"
     if record.get("guided"):
-        return "guided: the expert's episode"
+        return "guided, and counted in no success figure"
     return {True: "succeeds", False: "fails", None: f"reward {record['reward']:+.2f}"}[record["success"]]
 
 
 def _outcome_of_pair(best: Record, other: Record) -> str:
-    # The expert's success is not the model's.
-    if best.get("guided") or other.get("guided"):
-        return "Guided"
     if other["lost"]:
         return "Not scored"
     if best["success"] is None and other["success"] is None:

@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from kit.report.advice import next_step
-from kit.report.comparisons import Comparison
+from kit.report.comparisons import GUIDED, Comparison
 from kit.report.markup import div, folded, image, styled, tag, verbatim
 from kit.report.plots import Metrics, plot_run
 from kit.report.text import result_lines, settings_rows, title
@@ -54,7 +54,7 @@ def _held_out_episodes(comparisons: list[Comparison]) -> Iterator[Markup]:
 
 
 def _training_episodes(comparisons: list[Comparison]) -> Iterator[Markup]:
-    by_step = list({c.step: c for c in comparisons}.values())
+    by_step = list({(c.step, c.outcome == GUIDED): c for c in comparisons}.values())
     if by_step:
         yield tag("h2", "A group's best and worst rollout")
         # Counted from the end, so that the last step is among them.

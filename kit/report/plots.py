@@ -54,13 +54,14 @@ def plot_run(metrics: Metrics, info: dict[str, Any]) -> Picture:
     figure.suptitle(_literal(f"{title(info)}, by step"))
     heights = [1, 1, 0.6] if scored else [1, 1]
     grid = figure.add_gridspec(len(heights), 3, height_ratios=heights)
-    grid.update(left=0.06, right=0.98, top=0.88, bottom=0.08, hspace=0.5, wspace=0.22)
-    names = sorted({name for row in metrics for name in row})
+    grid.update(left=0.06, right=0.98, top=0.88 if scored else 0.85, bottom=0.08, hspace=0.5, wspace=0.22)
+    known = knows_success(metrics, info)
+    names = sorted({name for row in metrics for name in row if known or name != "success"})
     for place, (heading, pattern) in enumerate(PANELS.items()):
         axes = figure.add_subplot(grid[place])
         for name, colour in zip(filter(re.compile(pattern).fullmatch, names), cycle(COLOURS)):
             _plot_curve(axes, metrics, name, name.removeprefix("rewards/"), colour)
-        if pattern == ("success" if knows_success(metrics) else "reward"):
+        if pattern == ("success" if known else "reward"):
             _plot_dev(axes, info, "dev split", ORANGE)
         if pattern == "success":
             _as_success(axes)
@@ -89,7 +90,7 @@ def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]], compared: lis
             if smooth := _plot_curve(axes, metrics, name, "", colour, raw=len(runs) < 4):
                 end = smooth.get_xydata()[-1]  # type: ignore[index]
                 axes.annotate(f" {number + 1}", end, color=colour, va="center")  # type: ignore[arg-type]
-        _plot_dev(success if knows_success(metrics) else reward, info, "", colour)
+        _plot_dev(success if knows_success(metrics, info) else reward, info, "", colour)
         note = _difference(own, number) if own else "not comparable" if result.result_of(info) else "no result"
         bars.append((_literal(f"{number + 1}: {label}"), own["trained"] if own else 0, note, colour))
     _frame(reward, "Reward, by step")
@@ -103,7 +104,10 @@ def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]], compared: lis
     return figure
 
 
-def knows_success(metrics: Metrics) -> bool:
+def knows_success(metrics: Metrics, info: dict[str, Any]) -> bool:
+    """A step in which a graded reward gave only zeros logs a success too, so the dev split has the last word."""
+    if measure := info.get("dev_measure"):
+        return measure == "success"
     return any(row.get("success") is not None for row in metrics[-1:])
 
 

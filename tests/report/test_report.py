@@ -137,11 +137,11 @@ def test_runs_are_compared_in_pairs_on_the_problems_that_they_share(run, tmp_pat
 def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
     task = doors_task()
     guided, own = (played(task, task.train[0] | {"answer": "<red>"}, wins) | {"step": 1} for wins in (True, False))
-    (pair,) = within_groups([guided | {"guided": True}, own])
-    text = Page(str(side_by_side(pair.sides))).text
-    assert pair.outcome == "Guided"
-    assert ("guided: the expert's episode" in text, "succeeds" in text) == (True, False)
-    assert text.endswith("The right answer\n<red>")
+    expert, pair = within_groups([own, own, guided | {"guided": True}])
+    assert (expert.outcome, pair.outcome) == ("Guided", "Both fail")
+    text = Page(str(side_by_side(expert.sides))).text
+    assert ("guided, and counted in no success figure" in text, "succeeds" in text) == (True, False)
+    assert Page(str(side_by_side(pair.sides))).text.endswith("The right answer\n<red>")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import random
+import subprocess
 
 import pytest
 
@@ -212,3 +213,17 @@ def test_a_crash_is_a_failure_with_the_lowest_reward_of_any_stage():
     result = evaluation.held_out(None, task, base, [], trained)
     assert (result["n"], result["crashed"]["trained"], result["reward"]["trained"]) == (20, 10, -3)
     assert "counts as a failure" in told(result)
+
+
+def test_programs_that_loop_stay_in_the_result_as_failures(policy):
+    def passes(reply):
+        if reply == "no":
+            raise subprocess.TimeoutExpired(["python", "solution.py"], 2)
+        return 1.0
+
+    task = letter_task(rewards=[passes], test=40)
+    played = evaluation.score(policy, task, task.test, "Test")
+    result = evaluation.held_out(policy, task, played, [], played)
+    looping = sum(record["turns"][0]["reply"] == "no" for record in played)
+    assert 0 < looping < 40
+    assert (result["n"], result["crashed"]["trained"], result["trained"]) == (40, looping, (40 - looping) / 40)

@@ -21,6 +21,8 @@ from kit.report.transcript import side_by_side
 # The curves are drawn again once that costs no more than this share of the time since they last were.
 TIME_SHARE = 0.01
 SECONDS_BETWEEN_UPDATES = 1
+# Early in a run they are also drawn when the steps have doubled, and this long has passed.
+EARLY_SECONDS = 10
 RECENT_STEPS = 30
 
 
@@ -35,7 +37,8 @@ class Dashboard:
         self._rollouts: dict[str, Record] = {}
         self._curves: Markup | None = None
         self._closed = False
-        self._next_update = self._next_curves = -math.inf
+        self._next_update = self._drawn_at = -math.inf
+        self._drawn_steps, self._drawing_seconds = 0, 0.0
         self._output = DisplayHandle()
         self._output.display(self._forms(), raw=True)
 
@@ -64,10 +67,13 @@ class Dashboard:
         self._next_update = time.perf_counter() + SECONDS_BETWEEN_UPDATES
 
     def _forms(self) -> dict[str, Any]:
-        if self._history and (self._closed or time.perf_counter() >= self._next_curves):
+        waited, doubled = time.perf_counter() - self._drawn_at, len(self._history) >= 2 * self._drawn_steps
+        due = self._closed or waited * TIME_SHARE >= self._drawing_seconds or (doubled and waited >= EARLY_SECONDS)
+        if self._history and due:
             began = time.thread_time()
             self._curves = image(plot_run(self._history, self._info).png(), "png", "The training curves")
-            self._next_curves = time.perf_counter() + (time.thread_time() - began) / TIME_SHARE
+            self._drawn_at, self._drawn_steps = time.perf_counter(), len(self._history)
+            self._drawing_seconds = time.thread_time() - began
         return bundle(styled(self._content()), self._status())
 
     def _content(self) -> Iterator[Markup | None]:
@@ -104,7 +110,7 @@ class Dashboard:
             yield f"memory {psutil.Process().memory_info().rss / GIB:.1f} GiB"
         if self._dev:
             best = max(self._dev, key=lambda step: (self._dev[step], step))
-            score = format(self._dev[best], ".0%" if knows_success(self._history) else ".3f")
+            score = format(self._dev[best], ".0%" if knows_success(self._history, self._info) else ".3f")
             yield f"best on the dev split: {score} at step {best}"
         if latest.get("cut_off"):
             yield f"{latest['cut_off']:.0%} of completions cut off"

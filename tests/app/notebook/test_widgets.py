@@ -215,6 +215,7 @@ def test_the_box_answers_as_the_evaluation_did(outputs, tiny, tmp_path):
     rows = [{"prompt": [{"role": "system", "content": "Say"}, {"role": "user", "content": "A"}], "answer": "a"}] * 4
     task = letter_task(rows=rows, rewards=lambda completion: len(completion), grammar=None, test=rows[:1], dev=0)
     run = kit.train(task, tiny, output_dir=tmp_path, steps=2, check=False, config={"learning_rate": 0.1})
+    assert "Trained for 2 of 2 steps" in outputs[-1]["text/plain"]
     before, after = (run.episodes(name)[0]["turns"][0]["reply"] for name in ("base", "trained"))
     assert before != after
     box = ChatBox(run.task, run._policy)
