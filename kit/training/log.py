@@ -52,7 +52,7 @@ class Log:
                 self.watcher.warn(f"Warning at step {step}: {warning}")
 
     def dev(self, progress: Progress) -> None:
-        self.folder.update(dev=progress.dev)
+        self.folder.update(dev=progress.dev, dev_measure=progress.dev_measure)
         self.watcher.dev(progress.step, progress.dev[progress.step])
         self.tracking.figures(progress.step, {f"dev/{progress.dev_measure}": progress.dev[progress.step]})
 
