@@ -10,12 +10,15 @@ from kit.core.errors import KitError
 from kit.core.options import Text, check_options, without_none
 from kit.core.yaml_files import Yaml12Dumper, Yaml12Loader, load_yaml
 from kit.engine.planning import OVERRIDES
+from kit.envs.task import Task
 from kit.training import porting
 from kit.training.config import OPTIONS
 from kit.training.resolve import kept_of
 from kit.training.trl_options import plan_overrides
 
-FORMAT = 1
+FORMAT = 2
+# A file that names an earlier format keeps the defaults of its day.
+FORMER_DEFAULTS: dict[int, dict[str, Any]] = {1: {"guidance": False, "revisit": False, "patience": 0, "warm_start": 0}}
 TASK_KEYS = {"task": str, "task_options": dict, "env_url": str}
 # Keywords of `kit.train` that `kit.check` has no use for.
 RUN_KEYS = {"output_dir": str, "mirror": str, "push": str, "check": bool, "accept_changes": bool}
@@ -23,6 +26,7 @@ _KINDS: dict[str, Any] = {**TASK_KEYS, "model": str, **RUN_KEYS, **OPTIONS, **OV
 
 
 def read(path: str | Path) -> dict[str, Any]:
+    """Its settings, with `format` among them only where that is an earlier one."""
     try:
         config = load_yaml(Path(path).expanduser().read_bytes(), Yaml12Loader)
     except OSError as error:
@@ -32,9 +36,16 @@ def read(path: str | Path) -> dict[str, Any]:
     if not isinstance(config, dict | None):
         raise KitError(f"The config {path} must be NAME: VALUE lines, such as `steps: 200`.")
     config = dict(config or {})
-    if (version := config.pop("format", FORMAT)) != FORMAT:
+    if (version := config.pop("format", FORMAT)) not in (FORMAT, *FORMER_DEFAULTS):
         raise KitError(f"The config {path} is in format {version}, and this kit reads {FORMAT}. Upgrade grpo-kit.")
-    return checked(config, f"The config {path}")
+    return checked(config, f"The config {path}") | ({} if version == FORMAT else {"format": version})
+
+
+def keywords_of(settings: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """For `kit.train`. An earlier format's defaults give way to the task's own settings, as they did then."""
+    keywords = without_none(settings)
+    former = FORMER_DEFAULTS.get(keywords.pop("format", FORMAT), {})
+    return {name: value for name, value in former.items() if name not in task.settings} | keywords
 
 
 def overrides(words: list[str]) -> dict[str, Any]:

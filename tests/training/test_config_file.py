@@ -90,7 +90,7 @@ def test_a_bare_value_means_the_same_in_a_file_and_on_the_line(text, value):
         ("steps: [1", "", "not valid YAML.*line 1"),
         ("steps: !!python/name:os.getcwd", "", "not valid YAML"),
         ("- steps", "", "NAME: VALUE lines"),
-        ("format: 2", "", "Upgrade"),
+        ("format: 3", "", "Upgrade"),
         ("", "--config absent.yaml", "Cannot read the config absent.yaml"),
     ],
 )
@@ -98,6 +98,23 @@ def test_a_bad_config_is_refused_by_name(tiny, capsys, text, line, cause):
     Path("run.yaml").write_text(text)
     assert main(f"train mine.py:build --model {tiny} --no-check --config run.yaml {line}".split()) == 1
     assert re.search(cause, capsys.readouterr().err.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("text", "keywords"),
+    [
+        ("format: 1\ntask: mine.py:build", {"guidance": False, "revisit": False, "patience": 0, "warm_start": 0}),
+        ("format: 1\ntask: mine.py:warmed\npatience: 5", {"guidance": False, "revisit": False, "patience": 5}),
+        ("format: 2\ntask: mine.py:build", {}),
+        ("task: mine.py:build", {}),
+    ],
+)
+def test_a_file_of_format_1_keeps_the_defaults_of_its_day(monkeypatch, text, keywords):
+    Path("mine.py").write_text(TASK_FILE + "\nwarmed = letter_task(settings={'warm_start': 3})\n")
+    Path("run.yaml").write_text(text)
+    monkeypatch.setattr(kit, "train", train := mock.Mock())
+    assert main(["train", "--config", "run.yaml"]) == 0
+    assert train.call_args.kwargs == keywords
 
 
 def test_a_task_must_be_named_somewhere(capsys):

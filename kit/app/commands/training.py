@@ -75,4 +75,5 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
         raise KitError(
             "Name a task, such as ad-review or file.py:name: after the command, or as `task:` in the config."
         )
-    return find_task(task, (options or {}) | task_options(args), url), without_none(settings)
+    found = find_task(task, (options or {}) | task_options(args), url)
+    return found, config_file.keywords_of(settings, found)
