@@ -15,7 +15,6 @@ from kit.core.episodes import (
     Step,
     Turn,
     appends,
-    as_messages,
     bare,
     tools_of,
     with_tools,
@@ -47,7 +46,6 @@ class Game:
         self.replies: list[str] = []
         # The exception that ended the episode.
         self.error: Exception | None = None
-        self._last_results: list[Message] = []
         self._open = False
         if env is not None:
             try:
@@ -106,9 +104,8 @@ class Game:
         if one_turn:
             return single_sample(row, turns[0].text, ids, group, self.replies[0])
         messages = self._conversation()
-        final = next(message for message in reversed(messages) if message["role"] == "assistant")
         env = self.env.instance if isinstance(self.env, ToolEnv) else self.env
-        return Sample(row, final["content"], ids, group, turns[0].observation, messages, env)
+        return Sample(row, messages[-1]["content"], ids, group, turns[0].observation, messages, env)
 
     def add(self, graded: Step | EnvUnavailable) -> None:
         """Add the reward functions' verdict to the last turn."""
@@ -121,7 +118,7 @@ class Game:
         turn.info, episode.failure = {**turn.info, **graded.info}, graded.failure
 
     def _conversation(self) -> list[Message]:
-        """All that followed the opening. The pieces of a paused reply, and what was spliced in, are one message."""
+        """From the first reply to the last, as in TRL. The pieces of a paused reply are one message."""
         messages: list[Message] = []
         previous = None
         for turn, reply in zip(self.episode.turns, self.replies, strict=True):
@@ -135,7 +132,7 @@ class Game:
             message | {"content": content.value}
             if isinstance(content := message.get("content"), ListResult)
             else message
-            for message in messages + self._last_results
+            for message in messages
         ]
 
     def _settle(self, step: Step) -> None:
@@ -149,16 +146,10 @@ class Game:
         turn.reward, turn.parts = float(step.reward), {part: float(value) for part, value in step.parts.items()}
         turn.turn_reward, turn.info = None if step.turn_reward is None else float(step.turn_reward), dict(step.info)
         self.episode.success = None if step.success is None else bool(step.success)
-        self.episode.failure, self._last_results = step.failure, []
-        if step.done or step.failure:
-            return
-        goes_on = len(self.episode.turns) < self.max_turns
-        if goes_on or (self.tools and step.observation):
+        self.episode.failure = step.failure
+        if not (step.done or step.failure) and len(self.episode.turns) < self.max_turns:
             observation = self._checked(step.observation, "step")
-            is_chat = not isinstance(observation, str)
-            self._last_results = bare(observation) if is_chat and appends(as_messages(observation)) else []
-            if goes_on:
-                self._show(observation, fresh=is_chat and not appends(as_messages(observation)))
+            self._show(observation, fresh=not (isinstance(observation, str) or appends(observation)))
 
     def _show(self, observation: Observation, fresh: bool) -> None:
         if fresh:

@@ -75,6 +75,11 @@ def test_a_malformed_call_or_a_tools_error_goes_back_to_the_model(call, error):
     assert (answered, episode.success) == ("5", True)
 
 
+def test_a_conversation_that_is_cut_short_ends_with_the_assistant_as_in_trl():
+    task = tool_task(add, rewards=lambda completions: [completions[0][-1]["role"] == "assistant"], max_turns=2)
+    assert play_scripts(task, [[ADD, ADD]])[0].reward == 1
+
+
 def test_an_argument_may_hold_tags_and_line_breaks():
     (call,) = read_calls('<tool_call>{"name": "run", "arguments": {"code": "a\n</tool_call><think>"}}')
     assert call.arguments == {"code": "a\n</tool_call><think>"}

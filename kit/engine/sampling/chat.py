@@ -50,14 +50,14 @@ class Chat:
         listed = model_end_ids if isinstance(model_end_ids, list) else [model_end_ids]
         declared = {token for token in (tokenizer.eos_token_id, *listed) if token is not None}
         before, _, after = self.template.render([QUESTION, _REPLY, QUESTION]).partition(MARK)
-        self._closing: Any = next(iter(self.encode(after)), None)
+        closing = self._closing = next(iter(self.encode(after)), -1)
         # Where a reply must name a channel before its text, it is several messages, and closing one does not end it.
         lead_in = _beyond(self.template.render([QUESTION]), before)
         has_channels = special.intersection(self.encode(lead_in.replace(_THINK, "").replace(_THOUGHT, "")))
         self._lead_in = lead_in if has_channels else ""
-        ends = self._closing in special and (self._closing in declared or not has_channels)
+        ends = closing in special and (closing in declared or not has_channels)
         # The template's end of turn, the tokenizer's and the model's may all differ, and any one ends a reply.
-        self.end_of_turn: int = self._closing if ends else tokenizer.eos_token_id
+        self.end_of_turn: int = closing if ends else tokenizer.eos_token_id
         self.end_ids = frozenset({self.end_of_turn, *declared})
 
     def think(self, on: bool | None) -> None:
