@@ -192,3 +192,20 @@ def test_nor_a_signal_though_closing_hangs_too(monkeypatch):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert time.monotonic() - began < 10
+
+
+def test_sigterm_saves_the_steps_taken_though_a_thread_hangs(tiny, tmp_path):
+    steps = []
+
+    def judge(reply):
+        if len(steps) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+            threading.Event().wait(60)
+        return float(reply == "yes")
+
+    task = kit.Task(ROWS, **as_env(judge), concurrency=1, grammar=["yes", "no"], max_new_tokens=4, test=0, dev=0)
+    hooks = {"on_step_complete": lambda step, *_: steps.append(step)}
+    with pytest.raises(SystemExit):
+        kit.train(task, tiny, output_dir=tmp_path, steps=9, group_size=2, prompts_per_step=1, check=False, hooks=hooks)
+    run = kit.Run.open(tmp_path)
+    assert (run.summary()["status"], len(run.metrics), run.adapter.is_dir()) == ("stopped", 2, True)
