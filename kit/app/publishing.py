@@ -48,7 +48,19 @@ def push(folder: RunFolder, merge: Callable[[], Path], repo: str, what: str, pri
     ends = json.loads((folder.adapter / "generation_config.json").read_text())["eos_token_id"]
     code = usage(info, repo, _shared_system_prompt(folder.read("evals/base.jsonl")), ends)
     card = model_card(info, repo, what, merge_record, _licence(api, info), code)
-    return hub.push(repo, folders, card=redact(card), files=files, private=private)
+    return hub.push(repo, folders, card=redact(card), files=files | _without_local_base(folders), private=private)
+
+
+def _without_local_base(folders: dict[str, Path]) -> dict[str, bytes]:
+    """An adapter names its base, and a folder's whole path is of no use to others."""
+    configs = {}
+    for place, folder in folders.items():
+        if (file := folder / "adapter_config.json").exists():
+            config = json.loads(file.read_bytes())
+            if (base := Path(config["base_model_name_or_path"])).is_absolute():
+                config["base_model_name_or_path"] = base.name
+                configs[Path(place, file.name).as_posix()] = json.dumps(config, indent=2).encode()
+    return configs
 
 
 def _scores_of(tested: Tested | None) -> dict[str, Any]:

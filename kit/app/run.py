@@ -19,13 +19,14 @@ from kit.core.options import check_names
 from kit.data import read_table
 from kit.engine.planning import plan, task_for
 from kit.engine.shapes import read_shape
+from kit.envs.identity import UNKNOWN, files_digest
 from kit.envs.task import Task
 from kit.report.advice import next_step
 from kit.report.comparisons import Comparison, before_and_after, within_groups
 from kit.report.text import headline, replies_side_by_side
 from kit.store.folder import EPISODES, METRICS, RunFolder
 from kit.store.sheets import writer_for
-from kit.store.stored_task import restore_task
+from kit.store.stored_task import base_is_current, changed_task, holds_out_the_same, restore_task, with_own_splits
 from kit.training import evaluation, figures
 from kit.training.symptoms import symptoms
 
@@ -48,7 +49,8 @@ class Run:
     def open(cls, folder: str | Path, task: Task | None = None) -> "Run":
         """Pass `task` where its code cannot be imported here, as when it was defined in a notebook."""
         opened = RunFolder(folder)
-        small = opened.info()["plan"]["preset"] == "small"
+        info = opened.info()
+        task, small = task and with_own_splits(task, info), info["plan"]["preset"] == "small"
         return cls(opened, task.small() if task and task.small and small else task)
 
     def __repr__(self) -> str:
@@ -57,7 +59,7 @@ class Run:
 
     @cached_property
     def task(self) -> Task:
-        return restore_task(self._folder.info()["task"], self._folder, rebuild)
+        return restore_task(self._folder, rebuild)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -144,6 +146,8 @@ class Run:
         """
         info, own = self._trained(), task is None
         if task is None:
+            if change := changed_task(info):
+                raise KitError(f"{change}. To score the run on it as it is now, use run.evaluate(task=run.task).")
             task = copy.copy(self.task)
             task.max_new_tokens = info["task"]["max_new_tokens"]
         task = task_for(task, read_shape(info["model"]))
@@ -154,14 +158,13 @@ class Run:
         if not isinstance(samples, int) or samples < 0:
             raise KitError(f"samples must be a whole number, zero or more, not {samples!r}.")
         base, warm = self.episodes("base"), self.episodes("warm")
-        if own and [record["row"] for record in base] != self._folder.with_whole_paths(
-            self._folder.as_stored(task.test)
-        ):
+        if own and not holds_out_the_same(task, self._folder):
             raise KitError(
                 "This task's test rows are not the ones that the run held out, so it may have trained on them. "
                 "Give the task, and its data, as they were."
             )
         lifted = task.grammar is not None and not grammar
+        replayed = not own or lifted or not base_is_current(self.task, self._folder)
         if lifted:
             task = copy.copy(task)
             task.grammar = None
@@ -170,7 +173,6 @@ class Run:
         def score(label: str, samples: int = 0) -> list[Record]:
             return evaluation.score(policy, task, task.test, label, samples=samples)
 
-        replayed = not own or lifted
         if (start := info["settings"].get("adapter")) and (replayed or samples):
             policy.load_adapter(start)
         if replayed:
@@ -227,22 +229,22 @@ class Run:
         if "unsloth" in sys.modules:
             # The check needs plain transformers, and Unsloth has rewritten it in this process.
             command = [sys.executable, "-m", "kit", "export", str(self.path), "--merged", str(out)]
-            quiet = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-            child = subprocess.run(command, env=quiet, capture_output=True, text=True, check=False)
-            if child.returncode:
-                raise KitError(f"The merge failed. {child.stderr.strip()[-2000:]}")
-            say(child.stderr.strip())
+            _run_aloud(command)
             return out
         from kit.store.export.merge import merge
 
-        (probe,) = self._folder.read("evals/probe.jsonl")
+        _check_base(info)
+        if not (probes := self._folder.read("evals/probe.jsonl")):
+            raise KitError(
+                f"{self.path}/evals/probe.jsonl is damaged, so no merge can be checked. Restore it from a copy."
+            )
         figures = merge(
             self.adapter,
             out,
             base=info["model"],
             revision=info["revision"],
-            probe=probe["ids"],
-            trained_logprobs=probe["logprobs"],
+            probe=probes[0]["ids"],
+            trained_logprobs=probes[0]["logprobs"],
             trained_in_4bit=info["plan"]["load_in_4bit"],
         )
         say(
@@ -283,6 +285,7 @@ class Run:
         from kit.engine.policy import Policy
 
         info = self._trained()
+        _check_base(info)
         kept = {name: info["plan"][name] for name in ("lora_rank", "unsloth")}
         kept["image_side"] = info["plan"].get("image_side") or None
         here, dtype = detect(), info["plan"]["dtype"]
@@ -304,6 +307,22 @@ class Run:
         if info["status"] == "running" or not self.adapter.exists():
             raise KitError(f"{self.path} has not saved its adapter yet. Train into that folder again to finish it.")
         return info
+
+
+def _check_base(info: dict[str, Any]) -> None:
+    trained_on, now = info["identity"]["the model's files"], files_digest(info["model"])
+    if now and trained_on not in (None, UNKNOWN, now):
+        raise KitError(f"The model's files in {info['model']} are not those that this run trained on. Put them back.")
+
+
+def _run_aloud(command: list[str]) -> None:
+    """Repeat what a merge in another process says, as it says it."""
+    quiet, said = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}, ""
+    with subprocess.Popen(command, env=quiet, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
+        for said in child.stderr or ():
+            say(said.rstrip())
+    if child.returncode:
+        raise KitError(f"The merge failed with status {child.returncode}. Its last words: {said.strip()}")
 
 
 def _runs(*runs: Any) -> tuple[Run, ...]:

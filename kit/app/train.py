@@ -1,6 +1,5 @@
 """`kit.train`: settle what was asked, make sure that nothing will be lost or overwritten, and run the job."""
 
-import re
 import shutil
 import time
 import uuid
@@ -15,17 +14,17 @@ from kit.app.run import Run
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
 from kit.core.hardware import GIB, release_memory, reusing_freed_memory
+from kit.core.secrets import find_token
 from kit.engine.parallel.starting import count_processes, launched, workers
 from kit.engine.planning import Plan
 from kit.engine.shapes import read_shape
-from kit.envs.identity import CODE, digest
 from kit.envs.task import Task
 from kit.store.folder import RunFolder
 from kit.store.stored_task import store_task
 from kit.training.config import Config
 from kit.training.hooks import Hooks
 from kit.training.resolve import request_of, resolve
-from kit.training.resuming import earlier_run, identity_of, restored
+from kit.training.resuming import as_stored, default_folder, earlier_run, identity_of, restored
 
 if TYPE_CHECKING:
     from kit.store.mirrors import Mirror
@@ -69,25 +68,25 @@ def train(
     launched()
     hooks = Hooks(hooks)
     request = request_of(task, model, config, options | {"steps": steps, "minutes": minutes, "seed": seed})
-    identity = identity_of(request)
-    slug = re.sub(r"\W+", "-", task.name.split(" (")[0]).strip("-")
     named = config.get("output_dir") if isinstance(config, dict) else getattr(config, "output_dir", None)
     # A GRPOConfig that was given no folder names this one.
     named = None if named == "trainer_output" else named
-    folder = RunFolder(output_dir or named or task.settings.get("output_dir") or f"runs/{slug}-{digest(identity)[:6]}")
+    folder = RunFolder(output_dir or named or task.settings.get("output_dir") or default_folder(request))
+    # Now, while the notebook's tab is awake to give it.
+    find_token()
     if push:
         from kit.store.hub import check_access
 
         push = check_access(push)
     with folder.locked():
-        earlier = earlier_run(folder, identity, accept_changes)
-        copy = restored(mirror, folder, identity, accept_changes)
+        earlier = earlier_run(folder, request, accept_changes)
+        copy = restored(mirror, folder, request, accept_changes)
         try:
-            earlier = earlier or earlier_run(folder, identity, accept_changes)
+            earlier = earlier or earlier_run(folder, request, accept_changes)
             if earlier and earlier["status"] == "finished":
                 say(f"{folder.path} is finished, and is not trained again.")
             else:
-                settled = resolve(request, earlier)
+                identity, settled = identity_of(request), resolve(as_stored(request, earlier), earlier)
                 say(str(settled.plan))
                 _check_disk(settled, folder, merging=bool(push))
                 _run_job(settled, folder, earlier, identity, check, copy, began, hooks)
@@ -160,8 +159,5 @@ def _run_job(
                 date=config.date,
                 versions=versions(),
             )
-        elif any(earlier["identity"].get(name) != identity[name] for name in CODE):
-            mended = earlier["identity"] | {name: identity[name] for name in CODE}
-            folder.update(identity=mended, task=store_task(config.task, folder))
         with nullcontext() if config.plan.hardware.is_gpu else reusing_freed_memory():
             Job(config, policy, folder, mirror, hooks, watch, began).run()

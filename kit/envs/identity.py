@@ -1,36 +1,44 @@
 """Whether two calls mean the same run. Code and rows are kept as hashes, so that a key inside them is never stored."""
 
-import ast
 import hashlib
-import inspect
 import json
-import re
-import sys
-import textwrap
 from collections.abc import Mapping
-from functools import partial
-from types import CodeType
+from pathlib import Path
 from typing import Any
 
 from kit.core.images import as_json
+from kit.envs.code_digest import code_digest
 from kit.envs.task import Task
 
-_PLAIN = (str, int, float, bool, type(None))
-# A renewed key is no new setting.
-_CREDENTIAL = re.compile(r"(api_?key|token|secret|password)$", re.I)
+# What `accept_changes` lets through: code that was mended, as opposed to another task.
+CODE = ("rewards", "success", "environment")
+# In a stored identity, what the release that wrote it did not record in a form that can be compared.
+UNKNOWN = "unknown"
+_HASHED = (
+    *CODE,
+    "rows",
+    "demonstrations",
+    "grammar",
+    "the task's settings",
+    "the model's files",
+    "the adapter's files",
+)
+_MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.json", "*.jinja", "adapter/adapter_*")
+PAGE, MOST_PAGES = 4096, 4096
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=as_json).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_as_json).encode()).hexdigest()[:16]
 
 
 def task_identity(task: Task) -> dict[str, Any]:
     return {
         "task": task.name,
-        "rows": digest([task.train, task.dev, task.test, task.shuffle]),
+        "rows": rows_digest(task),
+        "demonstrations": digest(task.demonstrations) if task.demonstrations else None,
         "rewards": code_digest(task.scorer and [task.scorer.functions, task.scorer.weights]),
         "success": code_digest(task.outcome and task.outcome.functions),
-        "environment": code_digest(task.make_env),
+        "environment": code_digest(environment_of(task)),
         "grammar": code_digest(task.grammar) if callable(task.grammar) else digest(task.grammar),
         "stop": list(task.stop) or None,
         "max_context": task.max_context,
@@ -40,76 +48,38 @@ def task_identity(task: Task) -> dict[str, Any]:
     }
 
 
-# What `accept_changes` lets through: code that was mended, as opposed to another task.
-CODE = ("rewards", "success", "environment")
+def environment_of(task: Task) -> Any:
+    return [task.toolbox.functions, task.toolbox.factories] if task.toolbox else task.make_env
+
+
+def files_digest(name: str | None) -> str | None:
+    """Of a local model or adapter, which may be saved again under the same name. A Hub model has a revision."""
+    if not name or not Path(name).is_dir():
+        return None
+    hashed = hashlib.sha256()
+    for path in sorted(path for pattern in _MODEL_FILES for path in Path(name).glob(pattern)):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            # Evenly spaced pages, as gigabytes would take a minute and training moves every layer.
+            for start in range(0, size, max(PAGE, size // MOST_PAGES)):
+                file.seek(start)
+                hashed.update(file.read(PAGE))
+    return hashed.hexdigest()[:16]
+
+
+def rows_digest(task: Task) -> str:
+    return digest([task.train, task.dev, task.test, task.shuffle])
 
 
 def changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     now = json.loads(json.dumps(now, default=str))
-    hashed = (*CODE, "rows", "grammar", "the task's settings")
     return [
-        name if name in hashed else f"{name} (was {before.get(name, 'unset')}, now {now.get(name, 'unset')})"
+        name if name in _HASHED else f"{name} (was {before.get(name, 'unset')}, now {now.get(name, 'unset')})"
         for name in sorted(before.keys() | now.keys())
-        if before.get(name) != now.get(name)
+        if before.get(name) not in (now.get(name), UNKNOWN)
     ]
 
 
-def code_digest(value: Any) -> str:
-    return digest(_essence(value, depth=4))
-
-
-def _essence(value: Any, depth: int) -> Any:
-    """What a function, a class or an object says, apart from its comments, its layout and the version of Python."""
-    if isinstance(value, _PLAIN):
-        return value
-    if isinstance(value, re.Pattern):
-        return value.pattern
-    if isinstance(value, partial):
-        return _essence([value.func, value.args, value.keywords], depth)
-    if isinstance(value, Mapping):
-        return {str(key): _essence(item, depth) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_essence(item, depth) for item in value]
-    if not depth or inspect.ismodule(value):
-        return None
-    if inspect.ismethod(value):
-        return _essence([value.__func__, value.__self__], depth - 1)
-    if not (inspect.isfunction(value) or inspect.isclass(value)):
-        # A validator of JSON is its schema.
-        return [_essence(type(value), depth - 1), _settings(getattr(value, "__dict__", {}), 0), _schema(value)]
-    library = "site-packages" in (getattr(sys.modules.get(value.__module__), "__file__", None) or "")
-    ours = (value.__module__ or "").split(".")[0] == "kit"
-    if inspect.isclass(value):
-        # An upgrade of the kit or of a library must not part a run from its checkpoints.
-        members = {
-            k: v
-            for base in value.__mro__[-2::-1]
-            for k, v in vars(base).items()
-            if not k.startswith("__") or callable(v)
-        }
-        return value.__name__ if ours or library or value.__module__ == "builtins" else _settings(members, depth - 1)
-    seen = inspect.getclosurevars(value)
-    if ours or library:
-        return [value.__name__, _settings(seen.nonlocals, depth - 1)]
-    return [_words(value), _settings({**seen.globals, **seen.nonlocals}, depth - 1)]
-
-
-def _settings(names: Mapping[str, Any], depth: int) -> dict[str, Any]:
-    """Those that look like settings. A list or a dict is as often a cache or a log, unless named as a constant."""
-    return {
-        name: _essence(value, depth)
-        for name, value in names.items()
-        if (name.isupper() or not isinstance(value, list | dict | set)) and not _CREDENTIAL.search(name)
-    }
-
-
-def _schema(value: Any) -> Any:
-    return value.schema if type(value).__module__.startswith("jsonschema") else None
-
-
-def _words(function: Any) -> Any:
-    try:
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    except (OSError, SyntaxError):
-        code = function.__code__
-        return [code.co_names, [c for c in code.co_consts if not isinstance(c, CodeType | frozenset)]]
+def _as_json(value: Any) -> Any:
+    # A row may hold its own tools, and a function's repr has its address.
+    return code_digest(value) if callable(value) else as_json(value)

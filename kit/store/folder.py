@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from filelock import FileLock, Timeout
 
 from kit.core.errors import KitError
 from kit.core.images import as_json, image_key, is_image, map_images, open_image
+from kit.core.redaction import redact
+from kit.store import migration
 
-FORMAT = 1
+FORMAT = 2
 RUN, METRICS, EPISODES = "run.json", "metrics.jsonl", "episodes.jsonl"
 IMAGES = "images"
 
@@ -51,19 +53,26 @@ class RunFolder:
             raise KitError(f"{self.path / RUN} is damaged, or not the kit's. Restore it from a copy.") from None
         if newer:
             raise KitError(f"{self.path} is in format {info['format']}, and this kit reads {FORMAT}. Upgrade grpo-kit.")
-        return info
+        return migration.run_info(info) if info["format"] == 1 else info
 
     def update(self, **entries: Any) -> None:
         info = (self.info() if self.holds_a_run() else {"format": FORMAT}) | entries
-        self._replace(RUN, json.dumps(info, indent=2, default=str) + "\n")
+        self._replace(RUN, json.dumps(redact(json.loads(json.dumps(info, default=str))), indent=2) + "\n")
 
     def read(self, name: str) -> list[dict[str, Any]]:
+        """The records that are whole. A kill can cut the last line short, and a bad copy can spoil any."""
+        path, records = self.path / name, []
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            with suppress(ValueError):
+                records.append(json.loads(line))
+        return [record for record in records if isinstance(record, dict)]
+
+    def is_whole(self, name: str) -> bool:
         path = self.path / name
-        # What follows the last newline is nothing, or a line that a kill cut short.
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        return path.exists() and len(self.read(name)) == len(path.read_bytes().splitlines())
 
     def write(self, name: str, records: Iterable[dict[str, Any]]) -> None:
-        self._replace(name, self._lines(records))
+        self._replace(name, self._lines(records, verbatim=name.startswith("rows/")))
 
     def append(self, name: str, records: Iterable[dict[str, Any]]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as file:
@@ -72,17 +81,19 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Drop what was logged after a checkpoint, since those steps will be taken again."""
         for name in (METRICS, EPISODES):
-            self.write(name, [record for record in self.read(name) if record["step"] <= step])
+            self.write(name, [record for record in self.read(name) if record.get("step", step + 1) <= step])
 
     def as_stored(self, records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         """The records as they would be read back."""
-        return [json.loads(line) for line in self._lines(records).splitlines()]
+        return [json.loads(line) for line in self._lines(records, verbatim=True).splitlines()]
 
     def with_whole_paths(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return map_images(records, lambda image: str(self.path / image) if _is_stored(image) else image)
 
-    def _lines(self, records: Iterable[dict[str, Any]]) -> str:
-        return "".join(json.dumps(map_images(record, self._store), default=as_json) + "\n" for record in records)
+    def _lines(self, records: Iterable[dict[str, Any]], verbatim: bool = False) -> str:
+        # Through JSON first, so that an exception among them is text by the time that keys are looked for.
+        plain = json.loads(json.dumps([map_images(record, self._store) for record in records], default=as_json))
+        return "".join(json.dumps(record) + "\n" for record in redact(plain, verbatim=verbatim))
 
     def _store(self, image: Any) -> Any:
         """A picture is kept once, however many records show it, and they hold its path in the folder."""

@@ -80,7 +80,9 @@ def check_access(repo: str, *, private: bool = True) -> str:
     return repo
 
 
-def push(repo: str, folders: dict[str, Path], *, card: str, files: dict[str, Path], private: bool = True) -> str:
+def push(
+    repo: str, folders: dict[str, Path], *, card: str, files: Mapping[str, Path | bytes], private: bool = True
+) -> str:
     """Upload in one commit, with `card` as README.md, and return the repo's URL.
 
     `folders` and `files` map paths in the repo ("" is its root) to local ones.

@@ -226,7 +226,7 @@ TRACKERS: dict[str, Callable[[Tracked], Tracker]] = {
 
 
 def _shown(record: Record) -> Record:
-    return map_images(record, lambda image: "(picture)")
+    return redact(map_images(record, lambda image: "(picture)"))
 
 
 def _rows(step: int, episodes: dict[str, Record]) -> list[list[Any]]:

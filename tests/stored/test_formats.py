@@ -10,8 +10,9 @@ import torch
 import kit
 from kit.app.cli import main
 from kit.store import checkpoints
+from kit.store.folder import FORMAT
 from kit.training import config_file
-from tests.stored.task import CALLS
+from tests.stored.task import CALLS, ROWS, SHORT, matched_letters
 from tests.tiny import adapter_of
 
 HERE = Path(__file__).resolve().parent
@@ -72,6 +73,61 @@ def test_the_weights_would_show_a_lost_optimiser_state(tmp_path):
     run = resume(stored)
     with pytest.raises(AssertionError, match="not close"):
         assert_same_weights(run, kit.Run.open(stored / "finished"))
+
+
+def test_opening_rewrites_nothing_and_training_on_writes_todays_format(stored):
+    before = {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    build, options = CALLS[stored.name]
+    assert kit.train(build(), MODEL, output_dir=stored / "finished", **options).summary()["steps"] == 4
+    assert kit.Run.open(stored / "stopped").summary()["steps"] == 2
+    assert {path: path.read_bytes() for path in before} == before
+    run = resume(stored)
+    written = (run.path / "run.json").read_text()
+    assert (json.loads(written)["format"], '"unknown"' in written) == (FORMAT, False)
+    assert resume(stored).summary() == run.summary()
+
+
+def test_a_run_under_runs_is_found_by_its_call(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    build, options = CALLS[stored.name]
+    folder = shutil.copytree(stored / "finished", tmp_path / f"runs/{build().name.split()[0]}-0a1b2c")
+    assert kit.train(build(), MODEL, **options).path == folder
+
+
+def test_a_task_given_again_is_scored_on_the_runs_own_split(tmp_path):
+    run = kit.Run.open(unpacked("format-1/built-in-reward", tmp_path) / "finished", matched_letters())
+    assert run.task.test == [episode["row"] for episode in run.episodes("base")]
+    assert run.evaluate()["held_out"]["trained"] == run.summary()["held_out"]["trained"]
+
+
+def test_an_edited_reward_is_refused_though_format_1_has_no_hash_to_compare(tmp_path):
+    stored = unpacked("format-1/own-reward", tmp_path)
+    task = kit.Task(
+        ROWS, lambda completion: float(completion == "no"), grammar=["yes", "no"], max_new_tokens=4, test=4, dev=2
+    )
+    with pytest.raises(kit.KitError, match="stored episodes"):
+        kit.train(task, MODEL, output_dir=stored / "stopped", **CALLS["own-reward"][1])
+
+
+def test_a_run_of_the_level_that_stood_in_for_a_small_model_resumes(tmp_path):
+    stored = unpacked("format-1/built-in-task", tmp_path)
+    info = json.loads((file := stored / "stopped/run.json").read_text())
+    # As the release wrote it for a call that named no level.
+    info["identity"] |= {"task": "ad-review (hard)", "rows": "0" * 16, "grammar": "0" * 16, "max_new_tokens": 128}
+    file.write_text(json.dumps(info))
+    with pytest.raises(kit.KitError, match="other settings: rows"):
+        kit.train(kit.tasks.ad_review(test_cases=2, seed=1), MODEL, output_dir=stored / "stopped", **SHORT)
+    run = kit.train(kit.tasks.ad_review(test_cases=2), MODEL, output_dir=stored / "stopped", **SHORT)
+    assert_same_weights(run, kit.Run.open(stored / "finished"))
+
+
+def test_a_run_of_a_task_that_has_changed_opens_and_merges_and_is_not_resumed(tmp_path):
+    stored = unpacked("format-1/ad-review-medium", tmp_path)
+    run = kit.Run.open(stored / "stopped")
+    for refused in (lambda: resume(stored), run.evaluate):
+        with pytest.raises(kit.KitError, match=r"ad-review \(medium\) has changed since this run's release: its"):
+            refused()
+    assert (len(run.metrics), run.report().exists(), (run.merge() / "config.json").exists()) == (1, True, True)
 
 
 def test_a_runs_config_repeats_it(tmp_path):
