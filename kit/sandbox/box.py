@@ -7,18 +7,16 @@ import math
 import selectors
 import signal
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-import psutil
-
 from kit.core.errors import KitError, say
 from kit.sandbox.link import Link, worker_for
+from kit.sandbox.meter import WATCH_SECONDS, Meter
+from kit.sandbox.paths import FOLDER_BYTES
 
 MB = 2**20
-WATCH_SECONDS = 0.05
 # Waiting for a busy processor is not charged to the code, up to this many times its limit.
 MOST_DELAY = 10
 
@@ -73,7 +71,7 @@ class Sandbox(contextlib.AbstractContextManager):
                 settings = {"files": self._files, "memory": int(self._memory_mb * MB), "chars": self._output_chars}
                 worker = worker_for(self._preload)
                 _warn_once(worker.guards)
-                self._link = worker.fork(settings)
+                self._link, self._watch_disk = worker.fork(settings), "namespaces" not in worker.guards
             try:
                 return self._call(self._link, code)
             except BaseException:  # Also an interrupt: a late answer would be taken for the next call's.
@@ -95,7 +93,7 @@ class Sandbox(contextlib.AbstractContextManager):
     def _call(self, link: Link, code: str) -> Result:
         printed, answer = bytearray(), bytearray()
         most = MB + 12 * self._output_chars  # JSON spends up to 12 bytes on a character.
-        meter = Meter(link.pid)
+        meter = Meter(link.pid, link.folder if self._watch_disk else None)
         with contextlib.suppress(OSError):  # A box that is dead, or does not listen, is found out below.
             link.channel.sendall(json.dumps(code).encode() + b"\n")
         with selectors.DefaultSelector() as selector:
@@ -112,7 +110,11 @@ class Sandbox(contextlib.AbstractContextManager):
                     return self._stopped(link, printed, f"it passed the time limit of {self._seconds:g} s")
                 if meter.resident > self._memory_mb * MB + link.idle_bytes:
                     return self._stopped(link, printed, f"it passed the memory limit of {self._memory_mb:g} MB")
+                if meter.disk > FOLDER_BYTES:
+                    break
         link.receive(link.output.fileno(), printed, most)
+        if max(meter.disk, meter.disk_now()) > FOLDER_BYTES:
+            return self._stopped(link, printed, f"its files passed the disk limit of {FOLDER_BYTES // MB} MB")
         # The code shares its process with what answers, so the answer may be anything.
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(error := json.loads(answer), str):
@@ -136,31 +138,6 @@ class Sandbox(contextlib.AbstractContextManager):
         return text + "\n" * bool(text and ending and not text.endswith("\n")) + ending
 
 
-class Meter:
-    """What one call has used: seconds computing or asleep, and memory where no rlimit holds it."""
-
-    def __init__(self, pid: int) -> None:
-        self.seconds = self.wall = self._asleep = 0.0
-        self.resident = 0
-        self._start = time.monotonic()
-        self._process: psutil.Process | None = None
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            self._process, self._before = process, sum(process.cpu_times()[:2])
-
-    def read(self) -> None:
-        passed = time.monotonic() - self._start - self.wall
-        if passed < WATCH_SECONDS:
-            return
-        self.wall += passed
-        self.seconds = self.wall
-        with contextlib.suppress(psutil.Error):
-            if self._process is not None:
-                self._asleep += passed * (self._process.status() != psutil.STATUS_RUNNING)
-                self.seconds = min(self.wall, self._asleep + sum(self._process.cpu_times()[:2]) - self._before)
-                self.resident = self._process.memory_info().rss
-
-
 def _protections(guards: tuple[str, ...]) -> dict[str, str]:
     def held(text: str, *able: str) -> str:
         by = [guard for guard in able if guard in guards]
@@ -173,7 +150,9 @@ def _protections(guards: tuple[str, ...]) -> dict[str, str]:
         "memory": "limited (rlimit)" if "memory rlimit" in guards else "watched, 20 times a second",
         "processes": held("none can be started", "seccomp", "process rlimit"),
         "network": held("none", "namespaces", "seccomp"),
-        "files": held("its own folder, and Python's libraries to read", "namespaces", "Landlock"),
+        "files": held("its own folder, and Python's libraries to read", "namespaces", "Landlock", "path filter"),
+        "disk": f"{FOLDER_BYTES // MB} MB"
+        + (" (namespaces)" if "namespaces" in guards else ", watched 20 times a second"),
         "user": "nobody" if "nobody" in guards else "yours" + ", without capabilities" * ("capabilities" in guards),
     }
 

@@ -12,13 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from . import seccomp
+from .paths import DEVICES, FOLDER_BYTES, KIT, PATH_ARGUMENTS, Bounds, add_audit_hook, handle_trapped_calls
 
 NOBODY = 65534
-FOLDER_BYTES = 64 * 2**20
-DEVICES = ("/dev/null", "/dev/urandom")
 SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share/zoneinfo", "/etc/ld.so.cache")
-# The kit's own files stay hidden, even among the libraries: they hold its tasks' answers.
-KIT = Path(__file__).resolve().parents[1]
 
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x8000000, 0x10000000, 0x40000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 32, 4096, 16384, 1 << 18
@@ -26,17 +23,6 @@ MS_NOSUID_NODEV_NOEXEC = 2 | 4 | 8
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 1, 22, 38
 LANDLOCK_CREATE, LANDLOCK_ADD, LANDLOCK_RESTRICT = 444, 445, 446
 WRITE_FILE, READ_FILE, READ_DIR = 2, 4, 8
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-
-REFUSED_EVENTS = dict.fromkeys(("socket.__new__", "socket.getaddrinfo", "socket.gethostbyname"), "has no network")
-REFUSED_EVENTS |= dict.fromkeys(("os.kill", "os.killpg"), "sends no signals")
-REFUSED_EVENTS |= dict.fromkeys(
-    ("os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "subprocess.Popen"), "starts no processes"
-)
-REFUSED_EVENTS |= dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), "starts no threads")
-# How many of each event's first arguments are paths that it changes.
-CHANGING_EVENTS = dict.fromkeys(("os.chmod", "os.chown", "os.mkdir", "os.remove", "os.rmdir", "os.truncate"), 1)
-CHANGING_EVENTS |= {"os.utime": 1, "shutil.rmtree": 1, "os.link": 2, "os.rename": 2, "os.symlink": 2}
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,8 +42,9 @@ def confine(guards: list[str], memory: int) -> None:
         "capabilities": _drop_capabilities,
         "process rlimit": lambda: resource.setrlimit(resource.RLIMIT_NPROC, (0, 0)),
         "Landlock": lambda: _landlock(libraries),
-        "seccomp": _seccomp,
-        "audit hook": lambda: _audit(libraries),
+        "path filter": lambda: _filter_paths(libraries),
+        "seccomp": lambda: _seccomp(seccomp.allowing(os.uname().machine, os.getpid())),
+        "audit hook": lambda: add_audit_hook(Bounds(libraries)),
     }
     for guard in guards:
         apply[guard]()
@@ -68,6 +55,8 @@ def confine(guards: list[str], memory: int) -> None:
 
 def usable(guards: list[str]) -> None:
     """Raise unless Python still works under these guards, and the last, if an rlimit, really binds."""
+    if guards[-1] == "path filter" and {"namespaces", "Landlock"} & set(guards):
+        raise OSError("the kernel already keeps a box to its folder")
     memory = 64 * 2**20
     folders = list(filter(os.path.isdir, sys.path))
     confine(guards, memory)
@@ -174,30 +163,11 @@ def _readable(library: Path) -> Iterator[tuple[Path, int]]:
         yield from ((entry, READ_FILE) for entry in step.parent.iterdir() if entry != step)
 
 
-def _seccomp() -> None:
-    program = ctypes.create_string_buffer(seccomp.program(os.uname().machine, os.getpid()))
-    _linux("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(program)), 0, 0)
+def _seccomp(instructions: bytes) -> None:
+    program = ctypes.create_string_buffer(instructions)
+    _linux("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", len(instructions) // 8, ctypes.addressof(program)), 0, 0)
 
 
-def _audit(libraries: list[Path]) -> None:
-    """Works on any system, and says why it refuses. Code that means to can get round it."""
-    own = (os.getcwd() + "/", *(device + "/" for device in DEVICES))
-    readable = (*own, *(os.path.realpath(library) + "/" for library in libraries))
-
-    def keep_to(allowed: tuple[str, ...], path: Any) -> None:
-        if not isinstance(path, int):
-            real = os.path.realpath(os.fsdecode(path or ".")) + "/"
-            if not real.startswith(allowed) or real.startswith(f"{KIT}/"):
-                raise PermissionError(f"The sandbox keeps to its own folder, and {path!r} is outside it.")
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in REFUSED_EVENTS:
-            raise PermissionError(f"The sandbox {REFUSED_EVENTS[event]}.")
-        if event == "open":
-            keep_to(own if arguments[2] & WRITING else readable, arguments[0])
-        elif event in ("os.listdir", "os.scandir"):
-            keep_to(readable, arguments[0])
-        for path in arguments[: CHANGING_EVENTS.get(event, 0)]:
-            keep_to(own, path)
-
-    sys.addaudithook(hook)
+def _filter_paths(libraries: list[Path]) -> None:
+    handle_trapped_calls(Bounds(libraries), _linux)
+    _seccomp(seccomp.trapping(os.uname().machine, PATH_ARGUMENTS))

@@ -25,6 +25,7 @@ GUARDS: tuple[str, ...] = (
     "capabilities",
     "process rlimit",
     "Landlock",
+    "path filter",
     "seccomp",
     "audit hook",
 )

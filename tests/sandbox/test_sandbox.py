@@ -20,6 +20,8 @@ from kit.sandbox.box import _warn_once
 ALL = link.GUARDS
 # What a system with nothing but Python to offer is left with.
 PORTABLE = ("audit hook",)
+# As under gVisor, and as any user: nothing here depends on being root.
+NO_KERNEL_WALLS = tuple(guard for guard in ALL if guard not in ("namespaces", "nobody", "Landlock"))
 LOOP = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
 FORKS = """
 import os, time
@@ -42,7 +44,7 @@ def only(monkeypatch):
     return use
 
 
-@pytest.fixture(params=[ALL, PORTABLE], ids=["all guards", "portable"])
+@pytest.fixture(params=[ALL, NO_KERNEL_WALLS, PORTABLE], ids=["all guards", "no namespaces or Landlock", "portable"])
 def anywhere(request, only):
     only(*request.param)
 
@@ -145,7 +147,7 @@ def test_no_network(only, guard):
         assert Sandbox.protections()["network"].startswith("only Python's" if guard == "audit hook" else "none")
 
 
-@pytest.mark.parametrize("guard", ["namespaces", "Landlock", "audit hook"])
+@pytest.mark.parametrize("guard", ["namespaces", "Landlock", "path filter", "audit hook"])
 def test_no_files_outside_its_folder(only, guard, tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("kept")
@@ -160,7 +162,7 @@ def test_no_files_outside_its_folder(only, guard, tmp_path):
     assert run("import tempfile, zlib\nwith tempfile.TemporaryDirectory() as d: open(d + '/a', 'w').close()").ok
 
 
-@pytest.mark.parametrize("guard", ["namespaces", "Landlock", "audit hook"])
+@pytest.mark.parametrize("guard", ["namespaces", "Landlock", "path filter", "audit hook"])
 def test_libraries_are_read_only_and_the_kit_among_them_is_hidden(only, guard, tmp_path, monkeypatch):
     packages = tmp_path / "site-packages"
     (copy := packages / "kit" / "sandbox").mkdir(parents=True)
@@ -178,6 +180,40 @@ def test_libraries_are_read_only_and_the_kit_among_them_is_hidden(only, guard, t
         assert not run(f"open('{packages}/kit/answers.py')").ok
     finally:
         link._stop_workers()
+
+
+@pytest.mark.parametrize("guards", [ALL, NO_KERNEL_WALLS], ids=["all guards", "no namespaces or Landlock"])
+def test_compiled_libraries_keep_to_the_folder_and_work_in_it(only, guards, tmp_path):
+    only(*guards)
+    if Sandbox.protections()["files"].startswith("only Python's"):
+        pytest.skip("this system has no seccomp")
+    tmp_path.chmod(0o777)
+    (mine := tmp_path / "data.csv").write_text("a\nkept\n")
+    with Sandbox(memory_mb=4096) as box:
+        assert box.run("import pyarrow as a, pyarrow.fs, sqlite3\nfs = a.fs.LocalFileSystem()").ok
+        for code in [
+            "a.OSFile('{folder}/data.csv', 'w').write(b'new')",
+            "a.OSFile('{folder}/data.csv').read()",
+            "sqlite3.connect(':memory:').executescript(\"attach '{folder}/new.db' as d; create table d.t(x)\")",
+            "fs.move('{folder}/data.csv', 'moved'); fs.move('moved', '{folder}/data.csv')",
+            "fs.delete_file('{folder}/data.csv')",
+        ]:
+            assert box.run(code.format(folder=".")).ok, code
+            assert not box.run(code.format(folder=tmp_path)).ok, code
+        box.run(f"fs.create_dir('{tmp_path}/made')")
+    assert (list(tmp_path.iterdir()), mine.read_text()) == ([mine], "a\nkept\n")
+
+
+@pytest.mark.parametrize("guards", [ALL, NO_KERNEL_WALLS], ids=["all guards", "no namespaces or Landlock"])
+@pytest.mark.parametrize("file", ["open(f'f{n}', 'wb')", "tempfile.TemporaryFile()"])
+def test_the_disk_is_capped_across_calls(only, guards, file):
+    only(*guards)
+    with Sandbox() as box:
+        box.run("import tempfile; files = []")
+        write = f"n = len(files); files.append({file}); _ = files[-1].write(bytes(40 * 2**20))"
+        assert box.run(write).ok
+        output = box.run(write).output
+        assert "disk limit of 64 MB" in output or "No space left" in output
 
 
 def test_the_kernel_refuses_processes_threads_and_signals(only):
