@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from kit.core import KitError
+from kit.envs import Task
 
 # A task's `harder`, by its level.
 HARDER = {"easy": 'level="medium"', "medium": 'level="hard"'}
@@ -36,6 +37,13 @@ def rewards_with(changes: Mapping[str, float] | None, rewards: dict[str, float],
         if not isinstance(value, int | float) or not math.isfinite(value):
             raise KitError(f"The reward {name!r} must be a number, not {value!r}.")
     return rewards | dict(changes or {})
+
+
+def with_settings(build: Callable[[], Task], settings: Mapping[str, Any]) -> Task:
+    """For a task's `small`: the task that `build` makes, with the settings that only a tiny model needs."""
+    task = build()
+    task.settings, task.small = task.settings | dict(settings), None
+    return task
 
 
 def saying(reply: str) -> Callable[[Any, dict], str]:

@@ -12,7 +12,7 @@ from kit.envs.rollouts import play_fixed
 from kit.tasks import math_python
 from kit.tasks.common import data_file
 from kit.tasks.maths import data
-from kit.tasks.maths.problems import LEVELS, generate
+from kit.tasks.maths.problems import LEVELS, generate, solved
 
 ROW = {"prompt": "What is 6 times 7?", "answer": "42"}
 
@@ -179,7 +179,7 @@ def test_the_expressions_agree_with_their_wordings():
     numbers = {"a": a, "b": b, "c": c, "k": k, "m": m, "n": n}
     levels = data_file("maths/problems.yaml")["levels"]
     solutions = [kind["solution"].format(**numbers) for kind in levels["medium"] + levels["hard"]]
-    assert [eval(solution, {"math": math}) for solution in solutions] == expected
+    assert [int(solved(solution)["answer"]) for solution in solutions] == expected
 
 
 def test_a_dataset_with_its_own_columns_prompts_and_examples(tmp_path, capsys):
@@ -217,7 +217,7 @@ def test_a_test_set_of_its_own_is_kept_out_of_training(tmp_path):
     assert (len(task.train), len(task.test)) == (45, 10)
 
 
-def test_gsm8k_is_the_default_with_its_own_test_split(monkeypatch):
+def test_gsm8k_has_its_own_test_split_and_no_expert_that_only_guesses(monkeypatch):
     import datasets
 
     def hub(name, subset, split):
@@ -225,25 +225,38 @@ def test_gsm8k_is_the_default_with_its_own_test_split(monkeypatch):
         return datasets.Dataset.from_list(sums({"train": range(100), "test": range(1000, 1300)}[split], "question"))
 
     monkeypatch.setattr(datasets, "load_dataset", hub)
-    task = math_python(rewards={"accuracy": 3})
+    task = math_python(dataset="openai/gsm8k")
     assert (task.name, len(task.train), len(task.dev), len(task.test)) == ("math-python (gsm8k)", 90, 10, 200)
     assert all(re.search(r"\d{4}", row["prompt"]) for row in task.test)
+    env = task.env()
+    env.reset(task.train[0])
+    assert env.expert() is None
+
+
+def test_the_default_is_medium_and_only_a_small_model_gets_the_easy_level_and_its_settings():
+    task = math_python(rewards={"accuracy": 3})
+    assert (task.name, len(task.dev), task.model) == ("math-python (medium)", 64, None)
+    assert set(task.settings) == set(math_python("easy").settings) == {"temperature_schedule"}
     small = task.small()
-    assert small.name == "math-python (easy)"
+    assert (small.name, small.settings["choice_entropy"]) == ("math-python (easy)", 0.04)
     assert play_fixed(small, small.test[0], lambda env, row: env.expert()).reward == 3
-    t4 = kit.Hardware(name="Tesla T4", vram_gib=14.7, capability=(7, 5))
-    assert kit.plan(None, t4, task).model == task.model
 
 
-def test_offline_the_default_says_so_and_a_named_dataset_is_refused(monkeypatch, capsys):
+def test_the_expert_plans_calls_python_and_boxes_what_it_printed():
+    task = math_python("medium", test_cases=1)
+    episode = play_fixed(task, task.test[0], lambda env, row: env.expert())
+    first, last = (turn.text for turn in episode.turns)
+    assert re.fullmatch(r"The goods cost .+\n<tool_call>\ngoods = .+\nprint\(.+\)\n</tool_call>", first)
+    assert last == rf"The answer is \boxed{{{outputs(episode)[0]}}}."
+
+
+def test_a_dataset_out_of_reach_is_refused(monkeypatch):
     import datasets
 
     def offline(*arguments, **keywords):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(datasets, "load_dataset", offline)
-    assert math_python().test == math_python("medium").test
-    assert "GSM8K is out of reach" in capsys.readouterr().err
     with pytest.raises(kit.KitError, match="no route"):
         math_python(dataset="someone/sums")
 

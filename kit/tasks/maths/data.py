@@ -11,10 +11,15 @@ Rows = list[dict[str, Any]]
 
 GSM8K = "openai/gsm8k"
 TRAIN_PROBLEMS, DEV_PROBLEMS, TEST_PROBLEMS = 2400, 48, 200
+# Where the dev split also chooses the length of a supervised stage.
+WORKED_DEV_PROBLEMS = 64
 
 
 def generated(level: str, dev: int | float | None, test: int | None, seed: int) -> tuple[Rows, Rows, Rows]:
-    dev = DEV_PROBLEMS if dev is None else dev if isinstance(dev, int) else max(1, round(dev * TRAIN_PROBLEMS))
+    if dev is None:
+        dev = DEV_PROBLEMS if level == "easy" else WORKED_DEV_PROBLEMS
+    elif isinstance(dev, float):
+        dev = max(1, round(dev * TRAIN_PROBLEMS))
     return (
         generate(TRAIN_PROBLEMS, level, "train", seed),
         generate(dev, level, "dev", seed),

@@ -60,10 +60,16 @@ class MathWithPython:
         self.outputs.append(output)
         return Step(f"\n```output\n{output or '(Nothing was printed.)'}\n```\n", info={"ran": ok})
 
-    def expert(self) -> str:
-        if self.max_calls and not self.outputs and self.row.get("expert_code"):
-            return write_call(self.row["expert_code"])
-        return right_answer(self.row)
+    def expert(self) -> str | None:
+        """None where the way to the answer is unknown: a bare box would teach a model to guess."""
+        if not (self.max_calls and (code := self.row.get("expert_code"))):
+            return None
+        # A grammar holds an episode of one call to the bare call and the bare box.
+        if self.max_calls == 1:
+            return right_answer(self.row) if self.outputs else write_call(code)
+        if self.outputs:
+            return f"The answer is {right_answer(self.row)}."
+        return "\n".join(filter(None, [self.row.get("expert_plan"), OPEN, code, CLOSE]))
 
     def close(self) -> None:
         self.box.close()

@@ -25,13 +25,19 @@ def generate(count: int, level: str, split: str, seed: int) -> list[dict[str, An
         if {0: "test", 1: "dev"}.get(zlib.crc32(repr(used).encode()) % 8, "train") != split:
             continue
         solution = kind["solution"].format(**numbers)
-        rows[solution] = {
-            "prompt": kind["wording"].format(
-                name=rng.choice(texts["names"]), things=rng.choice(texts["things"]), **numbers
-            ),
-            "answer": str(eval(solution, {"math": math})),  # From the kit's own file, never a model's.
-            "expert_code": "import math\n" * ("math." in solution) + f"print({solution})",
-        }
+        words = {"name": rng.choice(texts["names"]), "things": rng.choice(texts["things"])}
+        rows[solution] = {"prompt": kind["wording"].format(**words, **numbers), **solved(solution)}
+        if "plan" in kind:
+            rows[solution]["expert_plan"] = kind["plan"]
         if len(rows) == count:
             break
     return list(rows.values())[:count]
+
+
+def solved(solution: str) -> dict[str, str]:
+    """The answer, and the code that prints it. `solution` is from the kit's own file, never a model's."""
+    *steps, last = solution.splitlines()
+    variables = {"math": math}
+    exec("\n".join(steps), variables)
+    code = [*["import math"] * ("math." in solution), *steps, f"print({last})"]
+    return {"answer": str(eval(last, variables)), "expert_code": "\n".join(code)}

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kit.core import KitError, say
+from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, data_file, saying
+from kit.tasks.common import HARDER, check_level, data_file, saying, with_settings
 from kit.tasks.maths import data
 from kit.tasks.maths.env import CLOSE, REWARDS, MathWithPython, right_answer, write_call
 from kit.tasks.maths.problems import LEVELS
@@ -19,7 +19,6 @@ from kit.tasks.maths.problems import LEVELS
 OPERATORS = ("+", "-", "*", "//")
 BOXED_NUMBER = r"\\boxed\{-?[0-9]{1,12}\}"
 DEFAULTS = data_file("maths/defaults.yaml")
-MODEL = "Qwen/Qwen2.5-3B-Instruct"
 # Each open episode may hold a process.
 EPISODES_AT_ONCE = 64
 
@@ -54,8 +53,8 @@ def math_python(
 ) -> Task:
     """Solve maths problems, with calls to Python in the middle of the reply.
 
-    level: "easy", "medium" or "hard", for generated problems. With neither a level nor a dataset the problems are
-        GSM8K's, or the easy ones for a model under a billion parameters.
+    level: "easy", "medium" or "hard", for generated problems. With neither a level nor a dataset it is medium,
+        or easy for a model under a billion parameters.
     dataset, subset, split: a Hub id or a file, as `kit.load_rows` takes them.
     input_key, answer_key: the columns of questions and answers. The usual names are found unaided.
     test_dataset, test_split: where the test rows come from, if they are not to be cut from the training rows.
@@ -72,26 +71,18 @@ def math_python(
     arguments = dict(locals())
     _check(arguments)
     del arguments["level"]
-    small = None if level or dataset else partial(math_python, "easy", **arguments)
-    max_tokens = max_tokens or (72 if level == "easy" else 5000 if dataset else 1024)
-    rows = None
-    if not level:
-        dataset = dataset or data.GSM8K
-        try:
-            rows = data.read(dataset, input_key, answer_key, subset, split)
-        except KitError as error:
-            if small is None:
-                raise
-            say(f'GSM8K is out of reach, so generated problems take its place (level="medium"). {error}')
-            level = "medium"
-    if rows is None:
-        assert level
-        train, dev, test = data.generated(level, dev_split, test_cases, seed)
-    else:
+    small = partial(with_settings, partial(math_python, "easy", **arguments), DEFAULTS["small_settings"])
+    has_small = level in (None, "easy") and not dataset
+    if dataset:
+        rows = data.read(dataset, input_key, answer_key, subset, split)
         test_split = test_split or ("test" if (test_dataset or dataset) == data.GSM8K else None)
-        source = (test_dataset or str(dataset), input_key, answer_key, None if test_dataset else subset, test_split)
+        source = (test_dataset or dataset, input_key, answer_key, None if test_dataset else subset, test_split)
         held = data.read(*source) if test_dataset or test_split else []
         train, dev, test = data.divided(rows, held, dev_split, test_cases, seed)
+    else:
+        level = level or "medium"
+        train, dev, test = data.generated(level, dev_split, test_cases, seed)
+    max_tokens = max_tokens or (72 if level == "easy" else 5000 if dataset else 1024)
 
     easy = level == "easy"
     if instructions is None:
@@ -109,16 +100,14 @@ def math_python(
         grammar=_easy_grammar if easy else None,
         stop=[CLOSE] if tool else [],
         concurrency=EPISODES_AT_ONCE if tool and not easy else None,
-        model=MODEL,
         # One more call is answered with a refusal, and then comes the answer.
         max_turns=calls + 2 if tool else 1,
         max_new_tokens=max_tokens,
         prompt_tokens=(len(system + template) + lengths[len(lengths) * 98 // 100]) // 3 + 32,
         episode_tokens=max_tokens + (24 if easy else min(calls, 4) * output_chars // 3),
         baselines=_fixed_policies(train, easy and tool),
-        settings=(DEFAULTS["small_settings"] if easy else {})
-        | {"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]},
-        small=small,
+        settings={"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]},
+        small=small if has_small else None,
         harder=HARDER.get(level or "", "a harder dataset="),
     )
 
