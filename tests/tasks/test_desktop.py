@@ -242,6 +242,8 @@ def test_the_prompt_and_the_form_are_the_users_to_choose():
 def test_the_level_follows_the_model_and_the_default_fits_a_t4():
     task = kit.tasks.desktop(test_cases=3)
     assert (task.name, task.small().name, len(task.small().test)) == ("desktop (medium)", "desktop (easy)", 3)
+    assert all(kit.tasks.desktop(level, test_cases=1).small().settings["warm_start"] for level in ("easy", "hard"))
+    assert kit.tasks.desktop("easy", test_cases=1).settings == task.settings
     plan = partial(kit.plan, task=task)
     on_t4 = plan(hardware=kit.Hardware("Tesla T4", 14.7, (7, 5)))
     assert (on_t4.model, on_t4.load_in_4bit) == ("Qwen/Qwen2.5-VL-7B-Instruct", True)

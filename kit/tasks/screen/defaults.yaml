@@ -22,7 +22,13 @@ settings:
   prompts_per_step: 2
   config: {temperature: 0.7}
 
-easy_settings:
+# For a model under a billion parameters. The supervised steps teach the reply's form, which under a grammar the
+# model would never have to write by itself. Above the easy level they also teach it to aim.
+small_settings:
+  warm_start: 300
+
+small_easy_settings:
+  warm_start: 30
   steps: 60
   group_size: 16
   prompts_per_step: 8

@@ -205,7 +205,9 @@ def _dialog(
 
 def _click(widget: Widget, *or_else: tuple[str, str]) -> Move:
     x, y = (round(pixels / side, 2) for pixels, side in zip(widget.box.centre, SIZES["medium"], strict=True))
-    return Move(Action("click", x, y), f"Click {widget.text}", (*widget.sets, *or_else))
+    # In words first, so that a model learns to look before it aims.
+    place = f"{('upper', 'middle', 'lower')[int(3 * y)]} {('left', 'centre', 'right')[int(3 * x)]}"
+    return Move(Action("click", x, y), f"Click {widget.text}, at the {place}", (*widget.sets, *or_else))
 
 
 def _button(rng: random.Random, label: str, left: int, top: int) -> Widget:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, data_file, rewards_with, saying
+from kit.tasks.common import HARDER, check_level, data_file, rewards_with, saying, with_settings
 from kit.tasks.screen.actions import FINISH, FORMS, reply_pattern, write_reply
 from kit.tasks.screen.calls import setup_calls
 from kit.tasks.screen.client import ROUTED_STEPS, Arena, Pool
@@ -19,7 +19,7 @@ from kit.tasks.screen.layouts import SIDES, SIZES, layout_row, side_click
 # The 3B model of this family is not licensed for commercial use.
 T4_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
 DEFAULTS = data_file("screen/defaults.yaml")
-TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 24, 200
+TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 64, 200
 # Each split of each seed has this many layout numbers to itself.
 LAYOUTS_APART = 1_200_000
 
@@ -64,7 +64,10 @@ def desktop(
         # A Path is stored whole, so that the run can be opened from another working directory.
         options["folder"] = Path(folder).expanduser()
         return desktop(**options)
-    small = None if level or folder else partial(desktop, "easy", **options)
+    small_settings = DEFAULTS["small_easy_settings" if level in (None, "easy") else "small_settings"]
+    if not grammar:
+        small_settings = small_settings | {"choice_entropy": 0}
+    small = None if folder else partial(with_settings, partial(desktop, level or "easy", **options), small_settings)
     level = None if folder else level or "medium"
     easy = level == "easy"
     pool = _pool(env_url, evaluate_url, evaluate_timeout)
@@ -88,7 +91,6 @@ def desktop(
     clicks = {f"always click {side}": write_reply(*side_click(side), form) for side in SIDES}
     fixed = clicks if easy else {"always DONE": write_reply(*FINISH, form)} | (clicks if level else {})
     most_steps = max(row["max_steps"] for row in train + test)
-    settings = DEFAULTS["easy_settings"] | ({} if grammar else {"choice_entropy": 0}) if easy else DEFAULTS["settings"]
     return Task(
         train,
         env=env,
@@ -104,7 +106,7 @@ def desktop(
         prompt_tokens=len(prompt) // 3 + 64 + 20 * (most_steps - 1),
         episode_tokens=32 if easy else 160,
         baselines={name: saying(reply) for name, reply in fixed.items()},
-        settings=settings,
+        settings=DEFAULTS["settings"],
         small=small,
         harder=HARDER.get(level or ""),
     )
