@@ -7,9 +7,11 @@ import pytest
 
 import kit
 from kit.engine.shapes import CPU_MODEL
+from kit.envs import read_calls, tool_call
 from kit.envs.rollouts import play_fixed
 from kit.tasks.repair import grading
 from kit.tasks.repair.env import write_call
+from kit.tasks.repair.expert import next_edit
 from kit.tasks.repair.programs import projects
 from kit.tasks.repair.rows import LEVELS, programs, rows_of
 from kit.training.preflight.checks import check_task
@@ -93,8 +95,36 @@ def test_the_expert_mends_held_out_rows_and_the_preflight_finds_nothing(level):
     for row in task.test[::10]:
         episode = play_fixed(task, row, lambda env, row: env.expert())
         assert episode.success
-        assert episode.reward == pytest.approx(1.3)
+        assert episode.reward == pytest.approx(1.3 - 0.01 * max(0, len(episode.turns) - 3))
     assert {finding.level for finding in check_task(task).findings} == {"ok"}
+
+
+def test_the_expert_reads_cites_a_failing_call_and_mends_one_line_a_turn():
+    turns = play_fixed(kit.tasks.code_repair("hard", test_cases=1), ROW, lambda env, row: env.expert()).turns
+    calls = [call for turn in turns for call in read_calls(turn.text)]
+    assert [call.name for call in calls] == ["read_file", "edit_file", "run_tests", "edit_file"]
+    assert calls[1].arguments == {"path": "centre.py", "old": "ranked = list(values)", "new": "ranked = sorted(values)"}
+    assert turns[1].text.startswith("median([") and "The middle value" in turns[1].text
+
+
+def test_every_fault_is_mended_by_one_short_edit():
+    for program in EVERY_PROJECT:
+        for index, fault in enumerate(program.faults):
+            broken, right = program.files([index])[fault.path], program.files()[fault.path]
+            old, new = next_edit(broken, right)
+            assert (broken.count(old), broken.replace(old, new)) == (1, right)
+            assert len(new) < 200
+
+
+def test_native_calls_may_have_prose_around_them_and_are_answered_in_the_tool_role():
+    median = tool_call("edit_file", path="centre.py", old="list(values)", new="sorted(values)", content=None)
+    both, broken = play(
+        f"It never sorts:\n```python\nranked = sorted(values)\n```\n{median}\n{tool_call('run_tests')}\nThat's it.",
+        '<tool_call>\n{"name": "run_tests", "arguments": \n</tool_call>',
+    )
+    assert [(own["role"], own["name"]) for own in both.observation] == [("tool", "edit_file"), ("tool", "run_tests")]
+    assert (both.observation[0]["content"], both.reward) == ("Edited centre.py. 3 of 4 tests pass.", 0.5)
+    assert broken.observation[0]["content"].startswith("Error: ")
 
 
 def test_one_easy_candidate_in_three_passes_and_no_blind_policy_finds_it_more_often():
@@ -237,12 +267,13 @@ def test_code_that_runs_wild_comes_back_as_a_short_observation(code, told, monke
 @pytest.mark.parametrize(
     ("reply", "told"),
     [
-        ("[]", "one JSON call"),
-        ('{"tool": "shell", "args": {}}', "one JSON call"),
-        ('{"tool": "read_file", "args": ["main.py"]}', "one JSON call"),
-        (MEND_MEDIAN + MEND_VARIANCE, "one JSON call"),
-        ('{"tool": "read_file", "args": {"path": ["main.py"]}}', "must be one of"),
-        (write_call("read_file", path="../projects.py"), "must be one of"),
+        ("[]", "Call one of the tools"),
+        ('{"tool": "shell", "args": {}}', "no tool 'shell'"),
+        ('{"tool": "read_file", "args": ["main.py"]}', "wrong arguments"),
+        ('{"tool": "read_file", "args": {"file": "main.py"}}', "wrong arguments"),
+        (MEND_MEDIAN + MEND_VARIANCE, "Call one of the tools"),
+        ('{"tool": "read_file", "args": {"path": ["main.py"]}}', "strings"),
+        (write_call("read_file", path="../projects.yaml"), "must be one of"),
         (write_call("edit_file", path="main.py", old="values", new="v"), "exactly once"),
         (write_call("edit_file", path="main.py", old="absent", new="v"), "occurs 0 times"),
         (write_call("edit_file", path="main.py", old="variance"), '"old" and "new"'),
@@ -269,9 +300,9 @@ def test_a_broken_sandbox_loses_the_episode_and_is_not_remembered(monkeypatch):
     assert play(edit)[0].observation.endswith("2 of 4 tests pass.")
 
 
-def test_a_t4_gets_the_7b_model_in_4_bits_and_float16():
+def test_a_t4_gets_the_default_model_in_float16():
     plan = kit.plan(None, T4, kit.tasks.code_repair())
-    assert (plan.model, plan.load_in_4bit, plan.dtype) == ("Qwen/Qwen2.5-7B-Instruct", True, "float16")
+    assert (plan.model, plan.dtype) == ("HuggingFaceTB/SmolLM3-3B", "float16")
 
 
 def test_only_a_small_model_gets_the_easy_level_unasked_and_its_settings():

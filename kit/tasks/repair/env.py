@@ -1,10 +1,13 @@
 """The repair itself: four tools over files that are held here, and reach a disk only inside the sandbox."""
 
+import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kit.core import KitError, Step, parse_action
+from kit.envs import read_calls, tool_call
+from kit.tasks.repair.expert import explain, next_edit
 from kit.tasks.repair.grading import grade, grade_seeded
 from kit.tasks.repair.programs import MAIN, replacements
 from kit.tasks.repair.rows import programs
@@ -34,24 +37,105 @@ class CodeRepair:
         self.steps = 0
         self.paid = self._score()
         shown = [MAIN] if row["level"] == "hard" else list(self.files)
-        unread = [f"Also in the project: {path}" for path in self.files if path not in shown]
-        opening = "\n".join([*map(self._listing, shown), *unread, self.grade.log])
+        # What the model has not been shown, for the expert to ask for.
+        self.unread, self.untested = [path for path in self.files if path not in shown], False
+        others = [f"Also in the project: {path}" for path in self.unread]
+        opening = "\n".join([*map(self.read_file, shown), *others, self.grade.log])
         return [{"role": "system", "content": self.instructions}, {"role": "user", "content": opening}]
 
     def step(self, reply: str) -> Step:
         self.steps += 1
-        try:
-            observation = self._call(parse_action(reply, actions=TOOLS, key="tool"))
-        except Refusal as refusal:
-            observation = f"Error: {refusal}"
+        observation = self._answer(reply)
         before, self.paid = self.paid, self._score()
         parts = {name: value - before[name] for name, value in self.paid.items()}
         fixed = all(self.grade.passed)
         return Step(observation, sum(parts.values()), fixed or self.steps >= self.max_turns, fixed, parts)
 
     def expert(self) -> str:
+        """It says nothing that it has not seen: it reads each file first, and runs the tests between edits."""
+        if self.unread:
+            return f"The faults may be in {self.unread[0]} too.\n{tool_call('read_file', path=self.unread[0])}"
+        # Only where the turns allow for it.
+        if self.untested and self.max_turns >= 2 * len(self.faults):
+            return f"Some tests still fail.\n{tool_call('run_tests')}"
         path, right = next(item for item in self.program.files().items() if item[1] != self.files[item[0]])
-        return write_call("edit_file", path=path, content=right)
+        old, new = next_edit(self.files[path], right)
+        reason = explain(self.files[path], old, self.grade.log)
+        return f"{reason}\n{tool_call('edit_file', path=path, old=old, new=new)}"
+
+    @property
+    def chat_tools(self) -> list[Callable[..., str]]:
+        return [getattr(self, name) for name in TOOLS]
+
+    def list_files(self) -> str:
+        """List the project's files."""
+        return "\n".join(self.files)
+
+    def read_file(self, path: str) -> str:
+        """Show a file.
+
+        Args:
+            path: Its name.
+        """
+        source = self._source(path)
+        self.unread = [other for other in self.unread if other != path]
+        return f"# {path}\n{source}"
+
+    def edit_file(self, path: str, old: str | None = None, new: str | None = None, content: str | None = None) -> str:
+        """Replace old with new in a file, and count the tests that pass.
+
+        Args:
+            path: Its name.
+            old: Text that occurs once in it, such as the faulty line.
+            new: The replacement.
+            content: The whole new file, in place of old and new.
+        """
+        source = self._source(path)
+        if content is None and old is not None and new is not None:
+            if (found := source.count(old)) != 1:
+                raise Refusal(f'"old" must occur exactly once in the file, and occurs {found} times.')
+            content = source.replace(old, new)
+        elif content is None or old or new:
+            raise Refusal('edit_file takes "path" with either "old" and "new", or "content".')
+        if len(content) > FILE_CHARS:
+            raise Refusal(f"a file may hold {FILE_CHARS} characters at most.")
+        self.files[path] = content
+        self.grade, self.untested = grade(self.program, self.files), True
+        return f"Edited {path}. {self._tally()}"
+
+    def run_tests(self) -> str:
+        """Show one failing call of each function."""
+        self.untested = False
+        return f"{self._tally()}\n{self.grade.log}"
+
+    def _answer(self, reply: str) -> str | list[dict]:
+        if calls := read_calls(reply):
+            results = [f"Error: {c.error}" if c.error else self._call(c.name, c.arguments) for c in calls]
+            return [{"role": "tool", "name": c.name, "content": text} for c, text in zip(calls, results, strict=True)]
+        # The original's form, which the easy level's grammar writes.
+        if action := parse_action(reply, key="tool"):
+            return self._call(action["tool"], action.get("args") or {})
+        return f"Error: nothing was done. Call one of the tools: {', '.join(TOOLS)}."
+
+    def _call(self, name: str, arguments: Any) -> str:
+        try:
+            if name not in TOOLS:
+                raise Refusal(f"there is no tool {name!r:.40}. Call one of the tools: {', '.join(TOOLS)}.")
+            tool = getattr(self, name)
+            try:
+                inspect.signature(tool).bind(**arguments)
+            except TypeError as error:
+                raise Refusal(f"wrong arguments for {name}: {error!s:.100}.") from None
+            if not all(isinstance(value, str | None) for value in arguments.values()):
+                raise Refusal("all arguments are strings.")
+            return tool(**arguments)
+        except Refusal as refusal:
+            return f"Error: {refusal}"
+
+    def _source(self, path: str) -> str:
+        if path not in self.files:
+            raise Refusal(f'"path" must be one of {", ".join(self.files)}.')
+        return self.files[path]
 
     def _score(self) -> dict[str, float]:
         # Tests that passed at the start earn nothing, and breaking one cancels mending another.
@@ -62,24 +146,6 @@ class CodeRepair:
             "steps": max(self.rewards["step"] * max(0, self.steps - FREE_STEPS), self.rewards["all_steps"]),
         }
 
-    def _call(self, action: dict[str, Any] | None) -> str:
-        if action is None or not isinstance(args := action.get("args") or {}, dict):
-            raise Refusal(f'reply with one JSON call, {{"tool": ..., "args": {{...}}}}. Tools: {", ".join(TOOLS)}.')
-        if action["tool"] == "list_files":
-            return "\n".join(self.files)
-        if action["tool"] == "run_tests":
-            return f"{self._tally()}\n{self.grade.log}"
-        if not isinstance(path := args.get("path"), str) or path not in self.files:
-            raise Refusal(f'"path" must be one of {", ".join(self.files)}.')
-        if action["tool"] == "read_file":
-            return self._listing(path)
-        self.files[path] = _edited(self.files[path], args)
-        self.grade = grade(self.program, self.files)
-        return f"Edited {path}. {self._tally()}"
-
-    def _listing(self, path: str) -> str:
-        return f"# {path}\n{self.files[path]}"
-
     def _tally(self) -> str:
         return f"{sum(self.grade.passed)} of {len(self.grade.passed)} tests pass."
 
@@ -87,25 +153,20 @@ class CodeRepair:
 class ChooseAnEdit(CodeRepair):
     """The easy level by itself, where a grammar offers three edits of the faulty operation."""
 
+    # A tiny model's template knows no tools, and the grammar leaves no need of them.
+    chat_tools: Any = None
+
     def candidates(self) -> list[str]:
-        wrong = self.program.faults[self.faults[0]].wrong
-        return [write_call("edit_file", path=MAIN, old=wrong, new=new) for new in replacements(wrong)]
+        return list(self._edits().values())
 
     def expert(self) -> str:
-        right = self.program.files()[MAIN]
-        return next(call for call in self.candidates() if _edited(self.files[MAIN], json.loads(call)["args"]) == right)
+        wrong, right = self.program.faults[self.faults[0]].wrong, self.program.files()[MAIN]
+        return next(call for new, call in self._edits().items() if self.files[MAIN].replace(wrong, new) == right)
+
+    def _edits(self) -> dict[str, str]:
+        wrong = self.program.faults[self.faults[0]].wrong
+        return {new: write_call("edit_file", path=MAIN, old=wrong, new=new) for new in replacements(wrong)}
 
 
 def write_call(tool: str, **args: str) -> str:
     return json.dumps({"tool": tool, "args": args})
-
-
-def _edited(source: str, args: dict[str, Any]) -> str:
-    if set(args) not in ({"path", "content"}, {"path", "old", "new"}) or {*map(type, args.values())} != {str}:
-        raise Refusal('edit_file takes "path" with either "old" and "new", or "content". All are strings.')
-    if "old" in args and (found := source.count(args["old"])) != 1:
-        raise Refusal(f'"old" must occur exactly once in the file, and occurs {found} times.')
-    edited = source.replace(args["old"], args["new"]) if "old" in args else args["content"]
-    if len(edited) > FILE_CHARS:
-        raise Refusal(f"a file may hold {FILE_CHARS} characters at most.")
-    return edited

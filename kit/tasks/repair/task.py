@@ -7,17 +7,18 @@ from functools import partial
 from typing import Any
 
 from kit.core import KitError
-from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, data_file, rewards_with, saying
-from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair, write_call
+from kit.envs import Task, repeatable, tool_call
+from kit.tasks.common import HARDER, data_file, rewards_with, saying, with_settings
+from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair
 from kit.tasks.repair.rows import LEVELS, rows_of
 
-T4_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 DEFAULTS = data_file("repair/defaults.yaml")
-MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 2048
-# The longest project and its failing tests, with a margin.
+MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 3072
+# The tools' schemas, the longest project and its failing tests, with a margin.
 OPENING_TOKENS = 573
-DEV_CASES = 48
+DEV_CASES = 64
+# The easy level alone is one short turn, mostly for small models on a CPU.
+EASY_SEQ_LEN, EASY_DEV_CASES = 2048, 48
 # A large model soon masters the easy level, so the curriculum spends a tenth of the run there.
 CURRICULUM = {"easy": 0.1, "medium": 0.45, "hard": 0.45}
 CURRICULUM_ROWS = 800
@@ -33,25 +34,27 @@ def code_repair(
     test_cases: int = 200,
     seed: int = 0,
 ) -> Task:
-    """Mend a small Python project with tools, one JSON call a turn.
+    """Mend a small Python project with four tools.
 
     level: "easy", "medium" or "hard" alone, or "all" for the three in that order. Left out, it is $TASK_FILTER;
         or else "all", and "easy" for a model under a billion parameters.
     instructions: the system prompt.
     rewards: new figures for some of the environment's rewards, by name.
-    max_turns: calls an episode. Left out, it is 8, or 1 at the easy level alone.
+    max_turns: replies an episode. Left out, it is 8, or 1 at the easy level alone.
     test_cases: how many held-out episodes to score, as far as the held-out programs give that many.
 
     $MODEL, $MAX_SEQ_LEN, $OUTPUT_DIR, $TRAIN_STEPS, $BATCH_SIZE, $NUM_GEN and $LR become the task's settings.
     """
     options = {"instructions": instructions, "rewards": rewards, "max_turns": max_turns, "test_cases": test_cases}
     build = partial(code_repair, seed=seed, **options)  # type: ignore[arg-type]
+    small_settings = _with_variables(DEFAULTS["small_settings"])
+    small = partial(with_settings, partial(build, level="easy", max_turns=None), small_settings)
     if level is None:
         # Building it again under its level's name lets a run folder reopen in any shell.
         if chosen := os.environ.get("TASK_FILTER"):
             return build(level=_checked_level(chosen, "TASK_FILTER"))
         task = build(level="all")
-        task.small = partial(_for_a_small_model, build)
+        task.small = small
         return task
     easy = _checked_level(level, "level") == "easy"
     if not isinstance(test_cases, int) or test_cases < 1:
@@ -65,17 +68,16 @@ def code_repair(
     opening = len(prompt) // 3 + (96 if easy else OPENING_TOKENS)
     # An easy reply fits even at a character a token.
     reply = 112 if easy else REPLY_TOKENS
-    context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or MAX_SEQ_LEN
+    context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or (EASY_SEQ_LEN if easy else MAX_SEQ_LEN)
     settings = _with_variables({})
     originals = [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")]
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
         env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards), turns),
         # Runs with different seeds are scored on the same rows.
-        dev=_rows(level, "dev", min(DEV_CASES, test_cases), 0),
+        dev=_rows(level, "dev", min(EASY_DEV_CASES if easy else DEV_CASES, test_cases), 0),
         test=_rows(level, "test", test_cases, 0),
         name=f"code-repair ({level})",
-        model=T4_MODEL,
         grammar=ChooseAnEdit.candidates if easy else None,
         max_turns=turns,
         max_new_tokens=reply,
@@ -85,18 +87,12 @@ def code_repair(
         episode_tokens=8 if easy else context - opening,
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
-        else {"change nothing": saying(write_call("run_tests"))},
+        else {"change nothing": saying(tool_call("run_tests"))},
         settings=settings,
         remote=data_file("repair/original.yaml") | {"reset": originals, "settings": settings},
-        small=partial(_for_a_small_model, build) if easy else None,
+        small=small if easy else None,
         harder=(HARDER | {"all": 'level="hard"'}).get(level),
     )
-
-
-def _for_a_small_model(build: Callable[..., Task]) -> Task:
-    task = build(level="easy", max_turns=None)
-    task.settings, task.small = _with_variables(DEFAULTS["small_settings"]), None
-    return task
 
 
 def _rows(level: str, split: str, count: int | None, seed: int) -> list[dict]:
