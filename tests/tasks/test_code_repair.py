@@ -314,7 +314,7 @@ def test_only_a_small_model_gets_the_easy_level_unasked_and_its_settings():
 
 
 def test_the_originals_variables_drive_a_run_whose_curriculum_is_in_order(tiny, tmp_path, monkeypatch):
-    values = (tiny, 1900, tmp_path / "out", 10, 1, 2, 1e-3, "all")
+    values = (tiny, 3500, tmp_path / "out", 10, 1, 2, 1e-3, "all")
     for name, value in zip(VARIABLES, values, strict=True):
         monkeypatch.setenv(name, str(value))
     task = kit.tasks.code_repair(instructions="Mend it.", max_turns=1, test_cases=1)
@@ -322,7 +322,7 @@ def test_the_originals_variables_drive_a_run_whose_curriculum_is_in_order(tiny, 
     run = kit.train(task, config=config, prompts_per_step=1, check=False, log_episodes="all")
     plan = json.loads((tmp_path / "out/run.json").read_text())["plan"]
     assert (plan["model"], plan["batch_size"], plan["group_size"]) == (tiny, 1, 2)
-    assert (len(run.metrics), run.metrics[0]["learning_rate"], task.max_context) == (10, 1e-3, 1900)
+    assert (len(run.metrics), run.metrics[0]["learning_rate"], task.max_context) == (10, 1e-3, 3500)
     stages = groupby(episode["row"]["level"] for episode in run.episodes("train"))
     assert [(level, len(list(own))) for level, own in stages] == [("easy", 2), ("medium", 10), ("hard", 8)]
     monkeypatch.setenv("TASK_FILTER", "hard")

@@ -154,7 +154,7 @@ class ChooseAnEdit(CodeRepair):
     """The easy level by itself, where a grammar offers three edits of the faulty operation."""
 
     # A tiny model's template knows no tools, and the grammar leaves no need of them.
-    chat_tools: Any = None
+    chat_tools: Any = ()
 
     def candidates(self) -> list[str]:
         return list(self._edits().values())
