@@ -18,7 +18,7 @@ from tests.tiny import letter_task
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 EXAMPLE = re.compile(
     r"^(?:<!-- needs: (?P<needs>gpu|server|hub|data) -->\n+)?```python\n(?P<code>.*?)^```", re.M | re.S
