@@ -5,17 +5,19 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.app import comparing, predicting
+from kit.app.calls import Call
 from kit.app.sources import rebuild
 from kit.core.episodes import Record, Row
 from kit.core.errors import KitError, say
 from kit.core.failures import free_gpu_on_error
 from kit.core.hardware import detect
-from kit.core.options import check_names
+from kit.core.options import check_names, check_options, without_none
 from kit.data import read_table
 from kit.engine.planning import plan, task_for
 from kit.engine.shapes import read_shape
@@ -28,6 +30,8 @@ from kit.store.folder import EPISODES, METRICS, RunFolder
 from kit.store.sheets import writer_for
 from kit.store.stored_task import base_is_current, changed_task, holds_out_the_same, restore_task, with_own_splits
 from kit.training import evaluation, figures
+from kit.training.config import OPTIONS
+from kit.training.resuming import request_behind
 from kit.training.symptoms import symptoms
 
 if TYPE_CHECKING:
@@ -42,6 +46,8 @@ class Run:
     def __init__(self, folder: RunFolder, task: Task | None = None) -> None:
         self._folder = folder
         self.path, self.adapter = folder.path, folder.adapter
+        # The call that made it, where that was in this process.
+        self._call: Call | None = None
         if task is not None:
             self.task = task
 
@@ -83,6 +89,19 @@ class Run:
         stored = ("status", "model", "steps", "adapter_step", "sft", "guided", "held_out")
         places = {"run": str(self.path), "adapter": str(self.adapter)}
         return places | {key: info.get(key) for key in stored} | {"next": next_step(info, self.metrics)}
+
+    @free_gpu_on_error
+    def extend(self, *, steps: int | None = None, minutes: float | None = None) -> "Run":
+        """Train on for so many more steps or minutes, with the same optimiser, on the rows that come next.
+
+        The run is then scored again. The call that made it still returns it, and resumes it if it was stopped.
+        """
+        if not check_options(without_none({"steps": steps, "minutes": minutes}), OPTIONS, "run.extend"):
+            raise KitError("Say how much more to train, as in run.extend(steps=100) or run.extend(minutes=30).")
+        call = self._call or Call(request_behind(self._trained(), self.task), self._folder)
+        _check_base(self._trained())
+        replace(call, request=replace(call.request, task=self.task)).extend(steps, minutes)
+        return self
 
     def compare(self, other: "Run") -> dict[str, Any]:
         """This run's trained model against another's, paired on the test problems that both held out."""

@@ -32,7 +32,8 @@ class Budget:
         if not self.seconds:
             return
         task, trial = self.config.task, try_a_step(self.config, self.policy, 0)
-        evaluations = (2 * len(task.test) + len(task.dev)) * trial.sampling_seconds / len(trial.episodes)
+        self.episode_seconds = trial.sampling_seconds / len(trial.episodes)
+        evaluations = (2 * len(task.test) + len(task.dev)) * self.episode_seconds
         if (left := self.seconds - self._spent() - evaluations) < trial.seconds:
             needed = (self.seconds - left + 10 * trial.seconds) / 60
             raise KitError(f"{self.config.minutes} minutes leave no time to train. Ten steps need about {needed:.1f}.")

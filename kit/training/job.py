@@ -49,6 +49,8 @@ class Job:
     watch: Watch
     # When the call began, by `time.perf_counter`.
     began: float
+    # The steps that a run which has begun is to have in all. Infinite where the time budget decides.
+    extend_to: float | None = None
 
     @property
     def task(self) -> Task:
@@ -56,6 +58,11 @@ class Job:
 
     def run(self) -> None:
         saved = checkpoints.latest(self.folder.path)
+        if self.extend_to and not saved:
+            raise KitError(
+                f"{self.folder.path} has no checkpoint left, so its optimiser is gone. "
+                "Train on in a new run, with that folder as adapter=."
+            )
         self.budget = Budget(self.config, self.policy, self.began)
         # For environments and rewards that draw from the global generators.
         set_seed(self.config.seed)
@@ -66,7 +73,8 @@ class Job:
                     progress = self._resume(saved) if saved else self._begin()
             except BaseException:
                 with suppress(KitError, OSError):
-                    self.folder.update(status="stopped")
+                    if self.folder.info()["status"] == "running":
+                        self.folder.update(status="stopped")
                 raise
             self.folder.update(status="running", total_steps=progress.total_steps, path=self.policy.path)
             with replacing(self.folder.path / "config.yaml") as scratch:
@@ -99,14 +107,29 @@ class Job:
             self.policy.set_weights(supervised["weights"])
             self._evaluate("warm", "After the supervised stage")
         self.policy.set_weights(saved.pop("weights"))
+        if self.extend_to:
+            self._extend(progress, self.extend_to)
         return progress
+
+    def _extend(self, progress: Progress, to: float) -> None:
+        """The learning rate takes up the schedule of the longer run."""
+        self.budget.check()
+        steps, seconds = self.budget.for_grpo(None if math.isinf(to) else int(to) - progress.step)
+        progress.total_steps, progress.taught = progress.step + steps, []
+        progress.seconds_allowed = seconds and progress.seconds + seconds
+        settings = self.folder.info()["settings"] | {"steps": progress.total_steps if math.isinf(to) else int(to)}
+        if "max_steps" in settings["config"]:
+            settings["config"]["max_steps"] = settings["steps"]
+        self.folder.update(status="running", settings=settings, held_out=None)
+        (self.folder.path / "evals/trained.jsonl").unlink(missing_ok=True)
 
     def _train(self, loop: Loop, saved: dict[str, Any] | None) -> None:
         if saved:
             say(f"Resuming at step {loop.progress.step} of {loop.progress.total_steps}.")
             loop.load(saved.pop("optimiser"))
-        else:
+        if self.extend_to or not saved:
             loop.save()
+        if not saved:
             before = {name: evaluation.mean_of(self.folder.read(f"evals/{name}.jsonl")) for name in ("base", "warm")}
             loop.log.tracking.figures(0, {f"held_out/{name}": rate for name, rate in before.items()})
         with loop.signals:

@@ -1,5 +1,6 @@
 """Whether a call goes on with the run that is in its folder, or in its mirror."""
 
+import math
 import os
 import re
 import shutil
@@ -10,10 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from kit.core.errors import KitError, say
 from kit.core.redaction import redact
-from kit.envs.identity import CODE, UNKNOWN, changes, digest, files_digest, task_identity
+from kit.engine.planning import OVERRIDES
+from kit.envs.identity import CODE, UNKNOWN, changes, digest, files_digest, rows_digest, task_identity
 from kit.envs.task import Task
 from kit.store.folder import RUN, RunFolder
-from kit.store.stored_task import changed_task, holds_out_the_same, scores_otherwise, store_task, with_own_splits
+from kit.store.stored_task import (
+    base_is_current,
+    changed_task,
+    holds_out_the_same,
+    scores_otherwise,
+    store_task,
+    with_own_splits,
+)
 from kit.training import config_file
 from kit.training.resolve import Request
 
@@ -44,7 +53,7 @@ def default_folder(request: Request) -> Path:
     name, mendable = f"{slug}-{digest(identity_of(request))[:6]}", None
     for path in sorted(Path("runs").glob(f"{slug}-{'[0-9a-f]' * 6}*/{RUN}")):
         try:
-            changed = _changes(folder := RunFolder(path.parent), request)
+            changed = _changes(folder := RunFolder(path.parent), request, most_added=0)
         except KitError:
             # Another call's folder may be damaged, or a newer kit's.
             if path.parent.name == name:
@@ -78,7 +87,7 @@ def earlier_run(folder: RunFolder, request: Request, accept_changes: bool) -> di
             f"{folder.path} holds a run with other settings: {'; '.join(refused)}. "
             + _remedy(info, refused, "choose another output_dir for a new run")
         )
-    if info["status"] != "finished":
+    if info["status"] != "finished" or raised_steps(request, info):
         _prepare(folder, as_stored(request, info), mended=bool(changed))
     return folder.info()
 
@@ -86,6 +95,31 @@ def earlier_run(folder: RunFolder, request: Request, accept_changes: bool) -> di
 def as_stored(request: Request, info: dict[str, Any] | None) -> Request:
     """The call with the run's own splits."""
     return replace(request, task=with_own_splits(request.task, info)) if info else request
+
+
+def raised_steps(request: Request, info: dict[str, Any]) -> int | None:
+    """The call's number of steps, if that is more than the run was to take."""
+    asked = request.options.get("steps") or request.config.get("max_steps", 0)
+    return asked if "total_steps" in info and asked > _steps_of(info) else None
+
+
+def request_behind(info: dict[str, Any], task: Task) -> Request:
+    """What a stored run was asked for, beyond the settings that it keeps anyway."""
+    overrides = {name: value for name, value in info["identity"].items() if name in OVERRIDES}
+    return Request(task, info["model"], {}, overrides, None, whole_config=False)
+
+
+def check_extensible(folder: RunFolder, task: Task) -> None:
+    info = folder.info()
+    if change := changed_task(info):
+        raise KitError(f"{change}. {_remedy(info, [change], 'choose another output_dir for the new run')}")
+    comparable = info["identity"]["task"] == task.name and info["identity"]["rows"] != UNKNOWN
+    same_rows = rows_digest(task) == info["identity"]["rows"] if comparable else holds_out_the_same(task, folder)
+    if not (same_rows and base_is_current(task, folder)):
+        raise KitError(
+            f"The task's {'code is' if same_rows else 'rows are'} no longer what {folder.path} was trained with. "
+            "Put that back, or train on in a new run, with that folder as adapter=."
+        )
 
 
 def restored(target: Any, folder: RunFolder, request: Request, accept_changes: bool) -> "Mirror | None":
@@ -107,7 +141,7 @@ def restored(target: Any, folder: RunFolder, request: Request, accept_changes: b
     return mirror
 
 
-def _changes(folder: RunFolder, request: Request) -> list[str]:
+def _changes(folder: RunFolder, request: Request, most_added: float = math.inf) -> list[str]:
     info = folder.info()
     if change := changed_task(info):
         return [change]
@@ -119,6 +153,10 @@ def _changes(folder: RunFolder, request: Request) -> list[str]:
         if before.get(name) is None and identity.get(name) is not None:
             before[name] = value
             before[f"the {name}'s files"] = identity.get(f"the {name}'s files")
+    for name in ("steps", "config.max_steps"):
+        # As many steps as it has been extended to are the same run, and more extend it.
+        if "total_steps" in info and identity.get(name) and 0 <= identity[name] - _steps_of(info) <= most_added:
+            before[name] = identity[name]
     if changed := changes(before, identity):
         return changed
     task = _trained(request.task, info)
@@ -142,6 +180,10 @@ def _prepare(folder: RunFolder, request: Request, mended: bool) -> None:
     if not renewed.items() <= info["identity"].items():
         lengths = {name: info["task"][name] for name in ("max_new_tokens", "episode_tokens")}
         folder.update(identity=info["identity"] | renewed, task=store_task(task, folder) | lengths)
+
+
+def _steps_of(info: dict[str, Any]) -> int:
+    return info["settings"]["steps"] or info["total_steps"]
 
 
 def _trained(task: Task, info: dict[str, Any]) -> Task:
