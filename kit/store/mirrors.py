@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -20,6 +21,8 @@ INDEX = ".mirror.json"
 # The Hub takes up to 36 hours to free what was deleted. At this pace that is less than a free account's 100 GB.
 BYTES_AN_HOUR = 2.4e9
 LONGEST_REST = 30 * 60
+# The folder of a checkpoint of GRPO, or of the supervised stage before it.
+_CHECKPOINT = re.compile(r"(sft/)?checkpoints/step-\d+/")
 
 
 def open_mirror(target: str) -> "Mirror":
@@ -56,9 +59,10 @@ class Mirror:
         try:
             if not whole.exists():
                 names, _, run_id = self._survey()
-                if (run_folder / RUN).exists():
+                if run_id is None:
+                    return False
+                if any(run_folder.glob("[!.]*")):
                     self._refuse_another_run(run_id, run_folder)
-                if run_id is None or any(not path.name.startswith(".") for path in run_folder.glob("*")):
                     return False
                 shutil.rmtree(partial, ignore_errors=True)
                 self._store.fetch(sorted(filter(_is_mirrored, names)), partial)
@@ -106,11 +110,13 @@ class Mirror:
             hashes = _snapshot(run_folder, stage)
             if run_id and _progress(set(hashes)) < _progress(names):
                 raise KitError(f"It has a later checkpoint than {run_folder}. To go on from that, use a new folder.")
+            if not any(_progress(set(hashes))):
+                return  # Nothing is trained yet, so the mirror stays free for a try with other settings.
             # Written in the reverse of the order read, so a copy cut short never has a checkpoint ahead of the logs.
             changed = [name for name in reversed(hashes) if hashes[name] != held.get(name)]
             # The checkpoint before stays too: Drive may carry out a deletion long before an upload.
-            kept = tuple(f"checkpoints/{step}/" for step in _checkpoints(names | hashes.keys())[-2:])
-            ours = (name for name in names - hashes.keys() if name in index or name.startswith("checkpoints/"))
+            kept = tuple(folder for _, folder in _checkpoints(names | hashes.keys())[-2:])
+            ours = (name for name in names - hashes.keys() if name in index or _CHECKPOINT.match(name))
             stale = sorted(name for name in ours if not name.startswith(kept))
             rest = 3600 * sum((stage / name).stat().st_size for name in changed) / BYTES_AN_HOUR
             self._next_copy = time.monotonic() + min(max(rest, self._store.least_rest), LONGEST_REST)
@@ -138,7 +144,7 @@ class Mirror:
 
     def _refuse_another_run(self, run_id: str | None, run_folder: Path) -> None:
         own_id = _read(run_folder / RUN).get("id")
-        if own_id is None:
+        if own_id is None and (run_folder / RUN).exists():
             raise KitError(f"{run_folder} has no readable {RUN}. Use a new folder, which the mirror will fill.")
         if run_id not in (None, own_id):
             raise KitError(
@@ -153,16 +159,21 @@ class Mirror:
                 raise KitError(f"The mirror {mirror} and the run folder {run} overlap. Put the mirror on another disk.")
 
 
-# A checkpoint may be pruned, or the adapter replaced, while it is read.
+# A checkpoint may be pruned or written again, or the adapter replaced, while it is read.
 @retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(5), reraise=True)
 def _snapshot(run_folder: Path, stage: Path) -> dict[str, str]:
     """Copy the run's files to `stage`, where they hold still while they are sent, and return their hashes."""
-    # Of the checkpoints only the newest, and that first, so whatever is read afterwards is at least as new.
-    newest = sorted(run_folder.glob("checkpoints/step-*"))[-1:]
-    names = [f"checkpoints/{folder.name}/{name}" for folder in newest for name in os.listdir(folder)]
-    hashes = {name: _stage(run_folder / name, stage / name) for name in [*names, RUN]}
-    others = [name for name in files_in(run_folder) if name != RUN and not name.startswith("checkpoints/")]
-    return hashes | {name: _stage(run_folder / name, stage / name) for name in filter(_is_mirrored, others)}
+    hashes = {}
+    # Of each stage's checkpoints only the newest, and those first, so whatever is read afterwards is at least as new.
+    for place in ("checkpoints", "sft/checkpoints"):
+        for folder in sorted(run_folder.glob(f"{place}/step-*"))[-1:]:
+            before = folder.stat()
+            for name in (f"{place}/{folder.name}/{file}" for file in os.listdir(folder)):
+                hashes[name] = _stage(run_folder / name, stage / name)
+            if (folder.stat().st_ino, folder.stat().st_mtime_ns) != (before.st_ino, before.st_mtime_ns):
+                raise FileNotFoundError(f"{folder} was replaced while it was read")
+    others = [name for name in files_in(run_folder) if name != RUN and not _CHECKPOINT.match(name)]
+    return hashes | {name: _stage(run_folder / name, stage / name) for name in [RUN, *filter(_is_mirrored, others)]}
 
 
 def _stage(source: Path, copy: Path) -> str:
@@ -182,13 +193,15 @@ def _is_mirrored(name: str) -> bool:
     return not (_is_hidden(name) or name.startswith("merged/") or name.endswith(".gguf"))
 
 
-def _checkpoints(names: set[str]) -> list[str]:
-    return sorted({name.split("/")[1] for name in names if name.startswith("checkpoints/") and _is_mirrored(name)})
+def _checkpoints(names: set[str]) -> list[tuple[bool, str]]:
+    """Oldest first: whether each is of GRPO, and its folder."""
+    return sorted({(not found[1], found[0]) for found in map(_CHECKPOINT.match, filter(_is_mirrored, names)) if found})
 
 
-def _progress(names: set[str]) -> str:
-    """Orders copies of one run: by the newest checkpoint, or last of all if only the adapter was kept."""
-    return max(_checkpoints(names), default="~" if any(name.startswith("adapter/") for name in names) else "")
+def _progress(names: set[str]) -> tuple[bool, str]:
+    """Orders copies of one run: by the newest checkpoint, or last of all if of GRPO only the adapter was kept."""
+    of_grpo, folder = max(_checkpoints(names), default=(False, ""))
+    return (True, "~") if not of_grpo and any(name.startswith("adapter/") for name in names) else (of_grpo, folder)
 
 
 def _read(path: Path) -> dict[str, str]:

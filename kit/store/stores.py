@@ -58,6 +58,9 @@ class FolderStore:
                     with shutil.copyfile(folder / name, incoming / name).open("rb+") as copy:
                         os.fsync(copy.fileno())
                 for name in names:
+                    if self._replaces_a_checkpoint(incoming, parent := Path(name).parent):
+                        # File by file it could be left half old, and the old one would go to Drive's Trash whole.
+                        (self.root / parent).rename(incoming / parent.with_name(f".{parent.name}"))
                     # A new folder, such as a checkpoint, arrives by one rename with all that it holds.
                     unit = next((own for own in Path(name).parents[::-1] if not (self.root / own).exists()), Path(name))
                     if (incoming / unit).exists():
@@ -66,6 +69,12 @@ class FolderStore:
             finally:
                 _discard(incoming.rglob("*"))
                 shutil.rmtree(incoming, ignore_errors=True)
+
+    def _replaces_a_checkpoint(self, incoming: Path, folder: Path) -> bool:
+        if not folder.match("checkpoints/*"):
+            return False
+        old, new = ({path.name for path in (root / folder).glob("*")} for root in (self.root, incoming))
+        return bool(old) and old <= new
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

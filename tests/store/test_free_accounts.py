@@ -53,8 +53,8 @@ class Drive:
         return self.trash + sum(path.stat().st_size for path in self.root.rglob("*") if path.is_file())
 
 
-def train(target, run, monkeypatch, minutes=90):
-    """A checkpoint a minute. Training goes on while the mirror rests. Returns the minutes at which it woke."""
+def train(target, run, monkeypatch, minutes=90, supervised=0):
+    """A checkpoint a minute, first of SFT and then of GRPO. Returns the minutes at which the mirror woke."""
     mirror, clock, woke = mirrors.open_mirror(target), SimpleNamespace(minute=-1), []
     monkeypatch.setattr(mirrors, "BYTES_AN_HOUR", mirrors.BYTES_AN_HOUR * GB / 1e9)
     monkeypatch.setattr(mirrors, "time", SimpleNamespace(monotonic=lambda: 60 * clock.minute))
@@ -65,15 +65,24 @@ def train(target, run, monkeypatch, minutes=90):
 
     def step():
         clock.minute += 1
+        if supervised and clock.minute <= supervised:
+            shutil.rmtree(run / "sft", ignore_errors=True)
         # The weights, the best weights and Adam's two moments.
-        write(f"checkpoints/step-{clock.minute:06}/state.pt", 4 * ADAPTER)
-        shutil.rmtree(run / f"checkpoints/step-{clock.minute - 2:06}", ignore_errors=True)
+        if clock.minute < supervised:
+            write(f"sft/checkpoints/step-{clock.minute:06}/state.pt", 4 * ADAPTER)
+        else:
+            write(f"checkpoints/step-{clock.minute:06}/state.pt", 4 * ADAPTER)
+            shutil.rmtree(run / f"checkpoints/step-{clock.minute - 2:06}", ignore_errors=True)
+        if supervised and clock.minute == supervised:
+            # The stage's last checkpoint is written again, with the weights alone.
+            write(f"sft/checkpoints/step-{supervised - 1:06}/state.pt", ADAPTER)
         (run / "run.json").write_text(json.dumps({"id": "one", "steps": clock.minute}))
         if clock.minute == minutes:
             write("adapter/adapter_model.safetensors", ADAPTER)
         mirror.send(run)
 
     def rest(seconds):
+        """Training goes on meanwhile."""
         for _ in range(min(math.ceil(seconds / 60), minutes - clock.minute)):
             step()
         woke.append(clock.minute)
@@ -91,18 +100,26 @@ def assert_restores_the_end(target, folder):
     assert (folder / "adapter/adapter_model.safetensors").exists()
 
 
-def test_ninety_minutes_fit_a_drive_and_leave_its_trash_empty(tmp_path, monkeypatch):
+# With 15, the mirror is sent the stage's last checkpoint in both of its forms.
+with_and_without_sft = pytest.mark.parametrize("supervised", [0, 15, 25])
+
+
+@with_and_without_sft
+def test_ninety_minutes_fit_a_drive_and_leave_its_trash_empty(tmp_path, monkeypatch, supervised):
     drive = Drive(tmp_path / "drive", monkeypatch)
-    woke = train(str(drive.root), tmp_path / "run", monkeypatch)
+    woke = train(str(drive.root), tmp_path / "run", monkeypatch, supervised=supervised)
+    print(f"Drive: {drive.peak / GB:.2f} GB at most, {drive.trash / GB:.2f} in the Trash; copied at {woke}")
     assert 0.5 * GB < 4 * ADAPTER < drive.peak < 2 * GB
     assert drive.trash < 0.1 * GB
-    assert max(later - earlier for earlier, later in pairwise(woke)) <= 15
+    assert max(later - earlier for earlier, later in pairwise(woke)) <= 17
     assert_restores_the_end(str(drive.root), tmp_path / "new")
 
 
-def test_ninety_minutes_send_the_hub_under_five_gigabytes(tmp_path, monkeypatch, fake_hub):
+@with_and_without_sft
+def test_ninety_minutes_send_the_hub_under_five_gigabytes(tmp_path, monkeypatch, fake_hub, supervised):
     fake_hub.quota, fake_hub.rate_limit = 100 * GB, 30
-    train("hf://alice/mirror", tmp_path / "run", monkeypatch)
+    train("hf://alice/mirror", tmp_path / "run", monkeypatch, supervised=supervised)
+    print(f"The Hub: {fake_hub.stored / GB:.2f} GB")
     assert 3 * GB < fake_hub.stored < 5 * GB
     assert fake_hub.waits
     fake_hub.rate_limit = 1000

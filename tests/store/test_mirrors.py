@@ -45,6 +45,17 @@ def advance(run, step, run_id="one"):
     return run
 
 
+def supervise(run, step, version=""):
+    """The supervised stage keeps one checkpoint, and writes its last one twice."""
+    write(run / "run.json", json.dumps({"id": "one"}))
+    for name in ("state.pt", "manifest.json"):
+        write(run / f".saving/{name}", f"{step}{version}")
+    shutil.rmtree(run / "sft", ignore_errors=True)
+    (run / "sft/checkpoints").mkdir(parents=True)
+    (run / ".saving").rename(run / f"sft/checkpoints/step-{step:06}")
+    return run
+
+
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -124,6 +135,37 @@ def test_an_older_copy_of_the_run_does_not_roll_the_mirror_back(target, run, tmp
     assert restored(target, tmp_path) == newest(contents(run))
 
 
+def test_the_supervised_stage_comes_before_grpo_and_keeps_a_spare_checkpoint_until_then(target, tmp_path, capsys):
+    def held():
+        return {Path(name).parent.as_posix() for name in restored(target, tmp_path) if "checkpoints/" in name}
+
+    run, mirror = tmp_path / "run", open_mirror(target)
+    for step in (20, 40, 60):
+        send(mirror, supervise(run, step))
+    send(open_mirror(target), supervise(tmp_path / "older", 40))
+    assert "later checkpoint" in capsys.readouterr().err
+    assert held() == {"sft/checkpoints/step-000040", "sft/checkpoints/step-000060"}
+    send(mirror, advance(run, 0))
+    assert not capsys.readouterr().err
+    send(open_mirror(target), supervise(tmp_path / "older", 60))
+    assert "later checkpoint" in capsys.readouterr().err
+    assert held() == {"sft/checkpoints/step-000060", "checkpoints/step-000000"}
+
+
+def test_a_run_that_ended_before_its_first_checkpoint_leaves_the_mirror_free(target, run, tmp_path, capsys):
+    write(tmp_path / "refused/run.json", json.dumps({"id": "refused"}))
+    send(open_mirror(target), tmp_path / "refused")
+    send(open_mirror(target), run)
+    assert (restored(target, tmp_path), capsys.readouterr().err) == (contents(run), "")
+
+
+def test_a_folder_that_will_start_afresh_is_refused_a_mirror_that_it_could_never_update(target, run, tmp_path):
+    send(open_mirror(target), run)
+    write(tmp_path / "afresh/rows/train.jsonl", "{}\n")
+    with pytest.raises(KitError, match="different run"):
+        open_mirror(target).restore(tmp_path / "afresh")
+
+
 def test_unrelated_files_are_refused_and_later_ones_are_kept(run, tmp_path):
     drive = tmp_path / "drive"
     write(drive / "thesis.txt", "mine")
@@ -193,6 +235,20 @@ def test_training_may_prune_a_checkpoint_while_it_is_read(run, tmp_path, monkeyp
     assert newest(restored(str(tmp_path / "drive"), tmp_path)) == newest(contents(run))
 
 
+def test_a_checkpoint_that_is_written_again_while_it_is_read_is_not_torn(tmp_path, monkeypatch):
+    run, copy, versions = supervise(tmp_path / "run", 20), shutil.copyfile, [" again"]
+
+    def copy_then_save(source, destination):
+        copy(source, destination)
+        if "step-000020" in str(source) and versions:
+            supervise(run, 20, versions.pop())
+        return destination
+
+    monkeypatch.setattr(shutil, "copyfile", copy_then_save)
+    send(open_mirror(str(tmp_path / "drive")), run)
+    assert restored(str(tmp_path / "drive"), tmp_path) == contents(run)
+
+
 def die_at_rename(patch, number):
     """From that rename or deletion on, nothing more happens on the disk, as after SIGKILL."""
     count = itertools.count()
@@ -231,6 +287,21 @@ def test_a_copy_killed_at_any_point_leaves_a_mirror_that_restores(tmp_path, caps
         send(open_mirror(drive), run)
         assert newest(restored(drive, tmp_path)) == newest(contents(run))
     assert number >= 5
+
+
+def test_a_checkpoint_that_is_sent_again_is_never_half_old_and_half_new(tmp_path, capsys):
+    for number in itertools.count():
+        run, drive = supervise(tmp_path / f"run{number}", 20), str(tmp_path / f"drive{number}")
+        send(open_mirror(drive), run)
+        with pytest.MonkeyPatch.context() as patch:
+            supervise(run, 20, " again")
+            die_at_rename(patch, number)
+            send(open_mirror(drive), run)
+        files = [data for name, data in restored(drive, tmp_path).items() if name.startswith("sft/")]
+        if "killed" not in capsys.readouterr().err:
+            break
+        assert files in ([b"20"] * 2, [], [b"20 again"] * 2)
+    assert (files, number >= 3) == ([b"20 again"] * 2, True)
 
 
 @pytest.mark.parametrize("number", range(4))
