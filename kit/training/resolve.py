@@ -184,6 +184,8 @@ def _task_defaults(task: Task, request: Request) -> dict[str, Any]:
         own["config"] = trl_options.defaults_of(own.get("config", {}))
     if "minutes" in request.options or "num_train_epochs" in request.config:
         own.pop("steps", None)
+    if "adapter" in request.options:
+        own.pop("warm_start", None)
     if "temperature" in request.config:
         own.pop("temperature_schedule", None)
     return own

@@ -236,7 +236,7 @@ def test_gsm8k_has_its_own_test_split_and_no_expert_that_only_guesses(monkeypatc
 def test_the_default_is_medium_and_only_a_small_model_gets_the_easy_level_and_its_settings():
     task = math_python(rewards={"accuracy": 3})
     assert (task.name, len(task.dev), task.model) == ("math-python (medium)", 64, None)
-    assert set(task.settings) == set(math_python("easy").settings) == {"temperature_schedule"}
+    assert set(task.settings) - {"steps"} == set(math_python("easy").settings) == {"temperature_schedule"}
     small = task.small()
     assert (small.name, small.settings["choice_entropy"]) == ("math-python (easy)", 0.04)
     assert play_fixed(small, small.test[0], lambda env, row: env.expert()).reward == 3

@@ -18,6 +18,10 @@ prompts:
   easy: |-
     Solve the problem.
 
+# For the generated problems above the easy level, which the supervised stage has largely taught.
+settings:
+  steps: 30
+
 # For a model under a billion parameters, at the easy level.
 small_settings:
   steps: 40

@@ -106,7 +106,8 @@ def math_python(
         prompt_tokens=(len(system + template) + lengths[len(lengths) * 98 // 100]) // 3 + 32,
         episode_tokens=max_tokens + (24 if easy else min(calls, 4) * output_chars // 3),
         baselines=_fixed_policies(train, easy and tool),
-        settings={"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]},
+        settings={"temperature_schedule": [(temp_a_step, temp_a), (temp_b_step, temp_b)]}
+        | ({} if easy or dataset else DEFAULTS["settings"]),
         small=small if has_small else None,
         harder=HARDER.get(level or "", "a harder dataset="),
     )

@@ -7,6 +7,15 @@ prompts:
   easy: |-
     Fix the bug.
 
+# Above the easy level. An episode has up to eight turns, so this is about an hour of a T4's counted work.
+settings:
+  # Enough for the procedure. Any longer, and the training programs' faults are known by heart: no group then differs.
+  warm_start: 12
+  steps: 18
+  group_size: 4
+  prompts_per_step: 8
+  config: {learning_rate: 1.0e-4}
+
 # For a model under a billion parameters, at the easy level.
 small_settings:
   steps: 70

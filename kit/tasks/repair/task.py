@@ -13,10 +13,12 @@ from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair
 from kit.tasks.repair.rows import LEVELS, rows_of
 
 DEFAULTS = data_file("repair/defaults.yaml")
-MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 256, 3072
+MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 192, 3072
 # The tools' schemas, the longest project and its failing tests, with a margin.
 OPENING_TOKENS = 573
-DEV_CASES = 64
+DEV_CASES = 32
+# With more, a T4's KV cache could not keep their contexts from one turn to the next.
+EPISODES_AT_ONCE = 32
 # The easy level alone is one short turn, mostly for small models on a CPU.
 EASY_SEQ_LEN, EASY_DEV_CASES = 2048, 48
 # A large model soon masters the easy level, so the curriculum spends a tenth of the run there.
@@ -69,7 +71,6 @@ def code_repair(
     # An easy reply fits even at a character a token.
     reply = 112 if easy else REPLY_TOKENS
     context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or (EASY_SEQ_LEN if easy else MAX_SEQ_LEN)
-    settings = _with_variables({})
     originals = [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")]
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
@@ -79,6 +80,7 @@ def code_repair(
         test=_rows(level, "test", test_cases, 0),
         name=f"code-repair ({level})",
         grammar=ChooseAnEdit.candidates if easy else None,
+        concurrency=None if easy else EPISODES_AT_ONCE,
         max_turns=turns,
         max_new_tokens=reply,
         max_context=context,
@@ -88,8 +90,8 @@ def code_repair(
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
         else {"change nothing": saying(tool_call("run_tests"))},
-        settings=settings,
-        remote=data_file("repair/original.yaml") | {"reset": originals, "settings": settings},
+        settings=_with_variables({} if easy else DEFAULTS["settings"]),
+        remote=data_file("repair/original.yaml") | {"reset": originals, "settings": _with_variables({})},
         small=small if easy else None,
         harder=(HARDER | {"all": 'level="hard"'}).get(level),
     )
