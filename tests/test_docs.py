@@ -12,6 +12,8 @@ import pytest
 
 import kit
 from kit.app.cli import main
+from kit.engine.planning import OVERRIDES
+from kit.training.config import OPTIONS
 from tests.fake_hub import USER, fake_hub_fixture  # noqa: F401
 from tests.tiny import letter_task
 
@@ -20,6 +22,7 @@ PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+MANUAL = "".join(text for page, text in PAGES.items() if page.startswith("docs/"))
 EXAMPLE = re.compile(
     r"^(?:<!-- needs: (?P<needs>gpu|server|hub|data) -->\n+)?```python\n(?P<code>.*?)^```", re.M | re.S
 )
@@ -30,7 +33,9 @@ ROOTS = {"kit": kit, "run": kit.Run}
 
 @pytest.fixture
 def in_miniature(monkeypatch, request, tmp_path):
-    """Training takes one small step on a tiny model, and is scored on two rows."""
+    """Each stage of training takes one small step on a tiny model, and is scored on two rows."""
+    from kit.training import job, sft
+
     train, from_logs, build = kit.train, kit.train_from_logs, kit.Task.__init__
 
     def short_task(task, *arguments, **options):
@@ -41,11 +46,15 @@ def in_miniature(monkeypatch, request, tmp_path):
         options |= {"steps": 1, "minutes": None, "check": False, "group_size": 2, "prompts_per_step": 1}
         return train(task, request.getfixturevalue("tiny_vision" if task.images else "tiny"), **options)
 
+    def short_sft(config, *arguments):
+        return sft.supervise(config.model_copy(update={"warm_start": 1}), *arguments)
+
     def short_logs(corpus_path, model=None, **options):
         return from_logs(corpus_path, request.getfixturevalue("tiny"), **options | {"num_epochs": 1})
 
     monkeypatch.setattr(kit.Task, "__init__", short_task)
     monkeypatch.setattr(kit, "train", short_training)
+    monkeypatch.setattr(job, "supervise", short_sft)
     monkeypatch.setattr(kit, "train_from_logs", short_logs)
     monkeypatch.setattr("sys.stdin", io.StringIO())
     monkeypatch.chdir(tmp_path)
@@ -105,6 +114,13 @@ def test_the_commands_and_their_flags_exist(capsys):
             assert helps[command], f"{page}: {command}"
             for flag in re.findall(r"--[a-z][\w-]*", rest):
                 assert re.search(rf"{flag}(?![\w-])", helps[command]), f"{page}: {command} {flag}"
+
+
+def test_every_public_name_is_in_the_manual():
+    members = [name for name in dir(kit.Run) if not name.startswith("_")]
+    options = [*OPTIONS, *OVERRIDES, *inspect.signature(kit.Task).parameters, *kit.rewards.__all__]
+    for names, text in ({*kit.__all__, *members} - {"__version__"}, PAGES["docs/api.md"]), (options, MANUAL):
+        assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 def test_the_links_lead_somewhere():

@@ -136,6 +136,13 @@ def test_a_runs_config_repeats_it(tmp_path):
     assert config_file.read(again / "config.yaml").items() >= CALLS["own-reward"][1].items()
 
 
+@pytest.mark.parametrize(("name", "task"), [("own-reward", [f"{HERE / 'task.py'}:letters"]), ("built-in-task", [])])
+def test_a_runs_config_resumes_it(tmp_path, name, task):
+    stopped = unpacked(f"format-1/{name}", tmp_path) / "stopped"
+    assert main(["train", *task, "--config", str(stopped / "config.yaml"), "--output-dir", str(stopped)]) == 0
+    assert_same_weights(kit.Run.open(stopped), kit.Run.open(stopped.with_name("finished")))
+
+
 def test_a_log_is_trained_from(tmp_path):
     result = kit.train_from_logs(HERE / "format-1/log.jsonl", MODEL, output_dir=tmp_path / "out", num_epochs=1)
     assert result["trajectories"] > 0

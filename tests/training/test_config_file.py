@@ -156,3 +156,12 @@ def test_null_unsets_an_option_of_trl(tiny):
     line = f"train mine.py:build --model {tiny} --config run.yaml --no-check --output-dir a steps=1"
     assert main([*line.split(), "config.max_steps=null", "config.learning_rate=null"]) == 0
     assert [row["learning_rate"] for row in kit.Run.open("a").metrics] == [2e-3]
+
+
+@pytest.mark.parametrize(("word", "name"), [("task_options.name=null", "letters"), ("task_options.count=null", "file")])
+def test_null_gives_a_task_option_its_default_back(monkeypatch, word, name):
+    Path("run.yaml").write_text("task: mine.py:build\ntask_options: {count: 120, name: file}")
+    monkeypatch.setattr(kit, "train", train := mock.Mock())
+    assert main(["train", "--config", "run.yaml", word]) == 0
+    (task,), _ = train.call_args
+    assert (task.name, task.train) == (name, letter_task(120).train)

@@ -68,8 +68,13 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
         variables["tracking"] = tracking
     flags = without_none({name: getattr(args, name, None) for name in (*_FLAGS, "check", "accept_changes")})
     settings = config_file.read(args.config) if args.config else {}
-    for layer in (variables, config_file.overrides(args.set), flags):
+    overrides = config_file.overrides(args.set)
+    for layer in (variables, overrides, flags):
         settings = config_file.merged(settings, layer)
+    # Unset, so that the builder's default holds. A null in the file is the value None.
+    for name, value in (overrides.get("task_options") or {}).items():
+        if value is None:
+            del settings["task_options"][name]
     task, options, url = (settings.pop(name, None) for name in config_file.TASK_KEYS)
     if not task:
         raise KitError(
