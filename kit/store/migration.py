@@ -14,6 +14,8 @@ from kit.core.redaction import redact
 from kit.envs.identity import CODE, UNKNOWN
 from kit.envs.task import Task
 
+# Format 1 trained by plain GRPO, and had no names for these.
+PLAIN_GRPO = {"guidance": False, "revisit": False, "patience": 0}
 _BUILT_IN = r"(ad-review|code-repair|math-python|memory|desktop) \("
 # The built-in tasks that are no longer what a run of format 1 trained on, by the start of their names.
 _CHANGED = {
@@ -44,7 +46,7 @@ def run_info(info: dict[str, Any]) -> dict[str, Any]:
             reference["code"] = UNKNOWN
     if "rewards" not in task and re.match(_BUILT_IN, task["name"]):
         _built_in(task, identity)
-    return info | {"format": 2}
+    return info | {"format": 2, "settings": PLAIN_GRPO | info["settings"]}
 
 
 def _built_in(task: dict[str, Any], identity: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from kit.core.options import Text, check_options, without_none
 from kit.core.yaml_files import Yaml12Dumper, Yaml12Loader, load_yaml
 from kit.engine.planning import OVERRIDES
 from kit.envs.task import Task
+from kit.store.migration import PLAIN_GRPO
 from kit.training import porting
 from kit.training.config import OPTIONS
 from kit.training.resolve import kept_of
@@ -18,7 +19,7 @@ from kit.training.trl_options import plan_overrides
 
 FORMAT = 2
 # A file that names an earlier format keeps the defaults of its day.
-FORMER_DEFAULTS: dict[int, dict[str, Any]] = {1: {"guidance": False, "revisit": False, "patience": 0, "warm_start": 0}}
+FORMER_DEFAULTS: dict[int, dict[str, Any]] = {1: PLAIN_GRPO | {"warm_start": 0}}
 TASK_KEYS = {"task": str, "task_options": dict, "env_url": str}
 # Keywords of `kit.train` that `kit.check` has no use for.
 RUN_KEYS = {"output_dir": str, "mirror": str, "push": str, "check": bool, "accept_changes": bool}

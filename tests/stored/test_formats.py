@@ -63,6 +63,8 @@ def test_a_stopped_run_resumes_to_the_weights_of_the_unbroken_one(stored):
     assert run.metrics[:2] == before
     assert [row["reward"] for row in run.metrics] == [row["reward"] for row in finished.metrics]
     assert_same_weights(run, finished)
+    settings = config_file.read(run.path / "config.yaml")
+    assert (settings["guidance"], settings["revisit"], settings["patience"]) == (False, False, 0)
 
 
 def test_the_weights_would_show_a_lost_optimiser_state(tmp_path):
