@@ -46,9 +46,9 @@ def load_rows(
     Args:
         source: A CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, by its path or its web address; a Hub id;
             a DataFrame, a Dataset or a list.
-        prompt: The column of prompts, text or chats. The usual names are found unaided.
+        prompt: The column of prompts, text or chats. Left out, it is found by name.
         answer: The column of gold answers, found likewise. Dots reach inside one, as in "answers.text".
-        image: The column of pictures, or of their paths from the file's folder. The usual names are found unaided.
+        image: The column of pictures, or of their paths from the file's folder. Left out, it is found by name.
         template: Builds the prompt from columns, as in "Translate into {language}: {text}". Without it, a passage
             and options in columns of their own are added to the prompt.
         system: A system message for every prompt.
@@ -188,7 +188,7 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
     # In Alpaca's layout the instruction means nothing without its input.
     alpaca = not prompt and fold(asked or "") == "instruction"
     extra = next((column for column in columns if alpaca and fold(column) == "input"), None)
-    # A template's columns stay, as does an answer that was found unaided: a reward may ask for them by name.
+    # A template's columns stay, as does an answer that was found by its name: a reward may ask for them by name.
     moved = {None if template else asked, gold if answer or fold(gold or "") == "answer" else None}
     taken = {"prompt", "answer"} if gold else {"prompt"}
     kept = {column: f"original_{column}" if column in taken else column for column in columns if column not in moved}

@@ -28,7 +28,7 @@ PANELS = {
     "Reward\nIt should climb, noisily.": "reward",
     "Success\nThe true outcome. It should follow.": "success",
     "Parts of the reward\nThe one that matters should climb.": "rewards/.*",
-    "Spread of rewards\nGRPO learns only where rollouts differ.": "reward_std|frac_reward_zero_std",
+    "Spread (reward variance)\nGRPO learns only where rollouts differ.": "reward_std|frac_reward_zero_std",
     "Entropy\nIt should not plunge before success.": "entropy",
     "Length in tokens\nBeware of growth without success.": "length",
 }

@@ -6,7 +6,7 @@ from typing import TypeVar
 from kit.core.episodes import Episode
 from kit.training.config import ALPHA
 
-# TRL's guard against dividing by a spread of zero.
+# TRL's guard against dividing by a standard deviation of zero.
 EPSILON = 1e-4
 
 T = TypeVar("T")
@@ -18,14 +18,14 @@ def groups_of(items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def spread(episodes: list[Episode]) -> float:
+def reward_std(episodes: list[Episode]) -> float:
     return _deviation(_rewards(episodes))
 
 
 def advantages(episodes: list[Episode], group_size: int, scale: str, alpha: float = ALPHA) -> list[list[float]]:
     """One for each turn of each episode: `alpha` times the episode's, and the rest the turn's own where it has one.
 
-    `scale` is TRL's `scale_rewards`: divide by the spread of the "group", of the "batch", or by "none".
+    `scale` is TRL's `scale_rewards`: divide by the standard deviation of the "group", of the "batch", or by "none".
     """
     whole = _centred(_rewards(episodes), group_size, scale)
     if not has_turn_rewards(episodes):
@@ -50,18 +50,18 @@ def _rewards(episodes: list[Episode]) -> Rewards:
 
 def _centred(rewards: Rewards, group_size: int, scale: str) -> list[float]:
     result = []
-    batch_spread = _deviation(rewards)
+    batch_std = _deviation(rewards)
     for group in groups_of(rewards, group_size):
-        if not (own_spread := _deviation(group)):
+        if not (group_std := _deviation(group)):
             result += [0.0] * len(group)
             continue
         mean = fmean(reward for reward in group if reward is not None)
-        divisor = {"group": own_spread + EPSILON, "batch": batch_spread + EPSILON, "none": 1.0}[scale]
+        divisor = {"group": group_std + EPSILON, "batch": batch_std + EPSILON, "none": 1.0}[scale]
         result += [0.0 if reward is None else (reward - mean) / divisor for reward in group]
     return result
 
 
 def _deviation(rewards: Rewards) -> float:
     known = [reward for reward in rewards if reward is not None]
-    # Sums of the same parts in another order differ in their last bits, which is no spread.
+    # Sums of the same parts in another order differ in their last bits, which is no variance.
     return stdev(known) if known and max(known) - min(known) > 1e-9 else 0.0

@@ -6,7 +6,7 @@ from typing import Any
 
 from kit.core.episodes import Episode, Turn
 from kit.envs.task import Task
-from kit.training.advantages import groups_of, spread
+from kit.training.advantages import groups_of, reward_std
 
 
 def describe(task: Task, episodes: list[Episode], group_size: int) -> dict[str, Any]:
@@ -21,8 +21,8 @@ def describe(task: Task, episodes: list[Episode], group_size: int) -> dict[str, 
     return {
         **{name: fmean(own[name] for own in logged if name in own) for name in sorted(set().union(*logged))},
         "reward": fmean(episode.reward for episode in scored),
-        "reward_std": fmean(map(spread, groups)),
-        "frac_reward_zero_std": fmean(not spread(group) for group in groups),
+        "reward_std": fmean(map(reward_std, groups)),
+        "frac_reward_zero_std": fmean(not reward_std(group) for group in groups),
         "success": fmean(map(bool, outcomes)) if task.knows_success(outcomes) else None,
         **{f"rewards/{name}": fmean(own.get(name, 0.0) for own in parts) for name in sorted(set().union(*parts))},
         # The mean surprise of sampled tokens estimates the entropy without another pass over the vocabulary.

@@ -56,7 +56,7 @@ def math_python(
     level: "easy", "medium" or "hard", for generated problems. With neither a level nor a dataset it is medium,
         or easy for a model under a billion parameters.
     dataset, subset, split: a Hub id or a file, as `kit.load_rows` takes them.
-    input_key, answer_key: the columns of questions and answers. The usual names are found unaided.
+    input_key, answer_key: the columns of questions and answers. Left out, they are found by name.
     test_dataset, test_split: where the test rows come from, if they are not to be cut from the training rows.
     test_cases, dev_split: how many test rows; how many dev rows, or what share. `seed` chooses the dev rows.
     instructions: the system prompt.

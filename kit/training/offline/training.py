@@ -68,8 +68,8 @@ def train_from_logs(
     telling = [(trajectory, own) for trajectory, own in scored if max(map(abs, own)) > NOTHING]
     if not telling:
         raise KitError(
-            f"{corpus_path} has no spread: no trajectory's rewards differ from those of the others on its question, "
-            "and a missing reward is no difference. Log several tries at each question, better and worse."
+            f"{corpus_path} has no reward variance: no trajectory's rewards differ from those of the others on its "
+            "question, and a missing reward is no difference. Log several rollouts of each question, better and worse."
         )
     chosen = plan(model, lora_rank=lora_rank, **plan_options)
     folder = RunFolder(output_dir)

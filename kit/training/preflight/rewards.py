@@ -67,10 +67,10 @@ def _check_models(task: Task) -> Iterator[Finding]:
 
 
 def _graded_otherwise(task: Task, rows: list[Row]) -> bool:
-    """Whether the rewards go by something else than "answer", or that is only a column that was found unaided."""
+    """Whether the rewards go by something else than "answer", or that is only a column that was found by its name."""
     read, others = names_read(task), [column for column in rows[0] if column != "answer"]
-    unaided = any(all(repr(row.get(column)) == repr(row["answer"]) for row in rows) for column in others)
-    return "answer" not in read and (unaided or not read.isdisjoint([*others, "prompts", "row"]))
+    is_a_copy = any(all(repr(row.get(column)) == repr(row["answer"]) for row in rows) for column in others)
+    return "answer" not in read and (is_a_copy or not read.isdisjoint([*others, "prompts", "row"]))
 
 
 def _is_worked(task: Task, row: Row) -> bool:

@@ -18,7 +18,7 @@ from kit.engine.planning import Plan
 from kit.engine.policy import Policy
 from kit.engine.vision import Patch
 from kit.envs.rollouts import open_game
-from kit.training.advantages import groups_of, spread
+from kit.training.advantages import groups_of, reward_std
 from kit.training.config import Config
 from kit.training.guidance import Expert
 from kit.training.loop import sample_groups
@@ -48,7 +48,7 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     say(f"Trying a step: {config.prompts * config.group_size} episodes, with replies of up to {longest} tokens.")
     episodes, seconds, _ = try_a_step(config, policy, 0)
     for attempt in range(1, -(-GROUPS_TO_CONDEMN // config.prompts)):
-        if any(map(spread, groups_of(episodes, config.group_size))) or _is_guided(config, policy, episodes):
+        if any(map(reward_std, groups_of(episodes, config.group_size))) or _is_guided(config, policy, episodes):
             break
         if attempt == 1:
             say(f"No group differs in reward yet. Trying up to {GROUPS_TO_CONDEMN}.")
@@ -152,7 +152,7 @@ def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
 
 def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, policy: Policy) -> Finding:
     task, groups = config.task, groups_of(episodes, config.group_size)
-    differing = sum(bool(spread(group)) for group in groups)
+    differing = sum(bool(reward_std(group)) for group in groups)
     if (
         (figures["success"] or 0) >= 0.95
         and not figures["lost"]

@@ -92,9 +92,9 @@ def test_a_bad_line_is_named_by_its_number(tmp_path, bad, message):
     ("lines", "flags", "message"),
     [
         ([], [], "is empty"),
-        ([line([1], r_outcome=1)] * 2, [], "no spread"),
-        ([line(r_outcome=0.1)] * 3 + [line(r_outcome=None)], [], "no spread"),
-        ([line(r_outcome=n, group=n) for n in (0, 0, 1, 1)], [], "no spread"),
+        ([line([1], r_outcome=1)] * 2, [], "no reward variance"),
+        ([line(r_outcome=0.1)] * 3 + [line(r_outcome=None)], [], "no reward variance"),
+        ([line(r_outcome=n, group=n) for n in (0, 0, 1, 1)], [], "no reward variance"),
         ([line()], ["--corpus-path", "absent.jsonl"], "Cannot read absent.jsonl"),
         ([line()], ["--batch-size", "0"], "batch_size must be a whole number"),
         ([line()], ["--alpha", "2"], "share from 0 to 1"),
