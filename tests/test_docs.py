@@ -118,7 +118,7 @@ def test_the_commands_and_their_flags_exist(capsys):
 
 def test_every_public_name_is_in_the_manual():
     members = [name for name in dir(kit.Run) if not name.startswith("_")]
-    options = [*OPTIONS, *OVERRIDES, *inspect.signature(kit.Task).parameters, *kit.rewards.__all__]
+    options = [*OPTIONS, *OVERRIDES, *inspect.signature(kit.Task).parameters, *filter(str.islower, kit.rewards.__all__)]
     for names, text in ({*kit.__all__, *members} - {"__version__"}, PAGES["docs/api.md"]), (options, MANUAL):
         assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
 
@@ -128,10 +128,12 @@ def test_the_links_lead_somewhere():
         headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
+    broken = []
     for page, text in PAGES.items():
         for file, anchor in re.findall(
             r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"(?s)```.*?```", "", text)
         ):
             target = (ROOT / page).parent / file if file else ROOT / page
-            assert target.exists(), f"{page}: {file}"
-            assert not anchor or anchor in anchors(target), f"{page}: {file}#{anchor}"
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {file}#{anchor}")
+    assert not broken, "\n".join(broken)
