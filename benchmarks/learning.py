@@ -1,114 +1,113 @@
-"""Does a notebook learn? Runs its own cells, up to training, as a T4 would plan them, and prints one JSON object.
+"""Does a notebook learn? Runs it with the GPU standing in for a T4, and prints its result as one JSON object.
 
-    python -m benchmarks.learning ad-review --seed 1
-    python -m benchmarks.learning banking77 --data FOLDER
-    python -m benchmarks.learning banking77 --data FOLDER --set warm_start=0 --set guidance=false
+    python -m benchmarks.learning 01 seed=1 --plain
+    python -m benchmarks.learning 02 warm_start=0 guidance=false
+    python -m benchmarks.learning 01 --push --save notebooks/01_ad_review.ipynb
 
-`t4_minutes` is an estimate from counted work (docs/performance.md), with the rewards' and environments' time.
+A NAME=VALUE in capitals is a setting of the notebook, and any other a keyword of `kit.train`. `t4_minutes` is an
+estimate from counted work (docs/performance.md). The kit runs from its own wheel, as it does on Colab.
 """
 
 import argparse
+import io
 import json
 import os
+import subprocess
 import sys
+import tempfile
 import time
-from contextlib import redirect_stdout
-from functools import wraps
+import zipfile
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import torch
+import nbformat
+from nbclient import NotebookClient
 
-import kit
-from benchmarks.runners import GPU, T4, stand_in_for_a_t4
+from benchmarks.outputs import keep_outputs
 from kit.app.commands import pairs
 from kit.app.notebook import files
-from kit.core.hardware import GIB
-from kit.engine.policy import Policy
-from kit.envs import rollouts
+from kit.app.notebook.wheel import build_wheel
+from tests.fake_hub import USER, FakeHub
 
-NOTEBOOKS = {"ad-review": "01", "banking77": "02", "code-repair": "03", "maths": "04", "memory": "05", "sql": "07"}
-
-
-class Meter:
-    """Finds the run's policy, and adds up the processor time that rollouts spend outside the sampler."""
-
-    def __init__(self) -> None:
-        self.policy: Any = None
-        self.seconds = 0.0
-
-    def timed(self, function: Any) -> Any:
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            started = time.perf_counter()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self.seconds += time.perf_counter() - started
-
-        return call
-
-    def loading(self, load: Any) -> Any:
-        def call(policy: Policy, *args: Any, **kwargs: Any) -> None:
-            load(policy, *args, **kwargs)
-            self.policy = policy
-
-        return call
+REPO, RESULT = f"{USER}/my-model", "result.json"
 
 
-def main() -> None:
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("notebook", choices=NOTEBOOKS)
-    parser.add_argument("--model", default="", help="a Hub id or a folder; by default the notebook's")
-    parser.add_argument("--data", default="", help="a folder with Banking77's train.csv and test.csv")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--output-dir")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a keyword of kit.train")
-    args = parser.parse_args()
-    with redirect_stdout(sys.stderr):
-        result = measure(args)
+    parser.add_argument("notebook", help="its number, such as 01")
+    parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="run it to its end, and write it with its outputs")
+    parser.add_argument("--note", default="", help="more for the saved notebook to say of how it ran")
+    parser.add_argument("--push", action="store_true", help="to a local stand-in for the Hub")
+    parser.add_argument("--plain", action="store_true", help="also score the merged model by plain generate")
+    parser.add_argument("--folder", action="append", default=[], metavar="NAME=PATH", help="for a Hub model or data")
+    parser.add_argument("--work", type=Path, help="where to run, and leave the run; by default a temporary folder")
+    args = parser.parse_args(words)
+    with tempfile.TemporaryDirectory() as scratch, FakeHub() as hub:
+        work = (args.work or Path(scratch)).resolve()
+        environment, paths = _prepare(work, pairs(args.folder))
+        environment |= hub.env | {"HF_REPO": REPO} if args.push else {}
+        result = _run(args, work, environment, paths)
+        if args.push:
+            result["pushed"] = list(hub.repos[REPO].files)
+        if args.plain:
+            # In a process that Unsloth has not rewritten.
+            command = [sys.executable, "-m", "benchmarks.plain", result["run"]]
+            result["plain_generate"] = float(subprocess.check_output(command, cwd=work, env=environment))
     print(json.dumps(result))
 
 
-def measure(args: argparse.Namespace) -> dict[str, Any]:
-    if GPU:
-        stand_in_for_a_t4()
-    meter, train = Meter(), kit.train
-
-    def as_a_t4(task: kit.Task, model: Any = None, **options: Any) -> kit.Run:
-        plan = kit.plan(args.model or model or None, T4 if GPU else None, task)
-        return train(task, plan, **options | {"seed": args.seed, "output_dir": args.output_dir} | pairs(args.set))
-
-    with (
-        mock.patch.object(kit, "train", as_a_t4),
-        mock.patch.object(kit, "play"),
-        mock.patch.object(Policy, "__init__", meter.loading(Policy.__init__)),
-        mock.patch.multiple(rollouts, **{name: meter.timed(getattr(rollouts, name)) for name in _OUTSIDE_THE_SAMPLER}),
-    ):
-        run = _run_cells(NOTEBOOKS[args.notebook], {"MODEL": args.model, "DATA": args.data})
-    info = json.loads((run.path / "run.json").read_text(encoding="utf-8"))
-    return (
-        run.summary()
-        | {name: info.get(name) for name in ("path", "sft", "guided", "dev")}
-        | {"t4_minutes": meter.policy and meter.policy.work.t4_seconds(meter.seconds) / 60}
-        | {"peak_gib": torch.cuda.max_memory_allocated() / GIB if GPU else None}
-    )
+def _run(args: argparse.Namespace, work: Path, environment: dict[str, str], paths: dict[str, str]) -> dict[str, Any]:
+    shipped = files.without_outputs(files.read(next(p for p in files.shipped() if p.name.startswith(args.notebook))))
+    notebook, given = nbformat.reads(files.text_of(shipped), 4), pairs(args.settings)
+    cells, ids = list(notebook.cells), [cell.id for cell in notebook.cells]
+    cells[ids.index("settings")].source += "".join(f"\n{k} = {v!r}" for k, v in given.items() if k.isupper())
+    keywords, trained = {name: value for name, value in given.items() if not name.isupper()}, ids.index("train") + 1
+    before = f"from benchmarks.stand_in import StandIn\n_stand_in = StandIn({keywords!r})"
+    after = f"import json, pathlib\npathlib.Path({RESULT!r}).write_text(json.dumps(_stand_in.result))"
+    code = nbformat.v4.new_code_cell
+    notebook.cells = [code(before), *cells[:trained], code(after), *cells[trained:] * bool(args.save)]
+    client = NotebookClient(notebook, timeout=None, on_cell_executed=_echo, resources={"metadata": {"path": work}})
+    client.execute(env=environment)
+    result = json.loads((work / RESULT).read_text(encoding="utf-8"))
+    if args.save:
+        keep_outputs(shipped, cells, paths)
+        shipped["cells"].insert(1, files.cell("markdown", files.RAN_ON, _how_it_ran(args, result)))
+        files.write(args.save, shipped)
+    return result
 
 
-_OUTSIDE_THE_SAMPLER = ("_call", "_grade", "run_tools")
+def _how_it_ran(args: argparse.Namespace, result: dict[str, Any]) -> str:
+    words = [f"The outputs below are from a run on {'an ' + result['gpu'] if result['gpu'] else 'a CPU'}."]
+    if result["gpu"]:
+        words += [
+            "It stood in for a T4, in float16 and 14.5 GiB. The times of steps are estimates for a T4, "
+            f"where training would take about {result['t4_minutes']:.0f} minutes."
+        ]
+    words += [f"It had `{setting}`." for setting in args.settings]
+    words += ["It was cut to two steps."] * ("KIT_SHORT" in os.environ)
+    words += ["The push went to a local stand-in for the Hub."] * args.push
+    return f"*{' '.join([*words, args.note]).strip()}*"
 
 
-def _run_cells(number: str, settings: dict[str, str]) -> kit.Run:
-    """The notebook's code, but for its set-up cell, until there is a `run`."""
-    notebook = files.read(next(path for path in files.shipped() if path.name.startswith(number)))
-    _, form, *cells = ["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"]
-    names: dict[str, Any] = {"os": os, "Path": Path}
-    exec(form, names)
-    names.update({name: value for name, value in settings.items() if value})
-    while not isinstance(names.get("run"), kit.Run):
-        exec(cells.pop(0), names)
-    return names["run"]
+def _prepare(work: Path, folders: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Install the kit for a kernel in `work`. Returns its environment, and what to show in place of each local path."""
+    site = work / "site-packages"
+    zipfile.ZipFile(io.BytesIO(build_wheel())).extractall(site)
+    others = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    # Every loader takes a folder before the Hub's repo of the same name.
+    for name, folder in (folders | {"benchmarks": str(Path(__file__).parent)}).items():
+        (work / name).parent.mkdir(exist_ok=True)
+        (work / name).unlink(missing_ok=True)
+        (work / name).symlink_to(Path(folder).resolve())
+    paths = {str(Path(folder).resolve()): name for name, folder in folders.items()}
+    own = {"PYTHONPATH": os.pathsep.join([str(site), *others]), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    return dict(os.environ) | own, paths | {f"{path}/": "" for path in (site, work, *others, sys.prefix)}
+
+
+def _echo(cell: nbformat.NotebookNode, **_: object) -> None:
+    text = "".join(output.get("text", "") for output in cell.outputs)
+    print(f"[{time.strftime('%X')}] {cell.id}\n{text[-6000:]}", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,43 +10,17 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.core.episodes import Turn
 from kit.engine.shapes import CPU_MODEL
-from kit.envs.games import Game
 
 pytestmark = pytest.mark.slow
 MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
 ROOT = Path(__file__).parents[1]
-PLAIN_GENERATE = "import sys; from tests.test_main_job import plain_success; print(plain_success(sys.argv[1]))"
-
-
-def plain_success(merged):
-    """The test episodes, played by transformers alone, with no grammar."""
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = AutoModelForCausalLM.from_pretrained(merged, dtype="auto" if device == "cuda" else "float32").to(device)
-    tokenizer = AutoTokenizer.from_pretrained(merged, padding_side="left")
-    task = kit.tasks.ad_review("easy")
-    games = [Game(task.env(), row, task.max_turns) for row in task.test]
-    while live := [game for game in games if game.observation]:
-        chats = {str(game.observation): game.observation for game in live}
-        inputs = tokenizer.apply_chat_template(
-            list(chats.values()), add_generation_prompt=True, padding=True, return_tensors="pt"
-        )
-        output = model.generate(**inputs.to(device), max_new_tokens=16, do_sample=False)
-        texts = tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-        replies = dict(zip(chats, texts, strict=True))
-        for game in live:
-            game.play(Turn(game.observation, replies[str(game.observation)]))
-    return sum(bool(game.episode.success) for game in games) / len(games)
 
 
 def assert_learned_and_exported(run):
     result = run.summary()["held_out"]
     # Unsloth rewrites transformers in the process that trained.
-    plain = float(subprocess.check_output([sys.executable, "-c", PLAIN_GENERATE, run.merge()], cwd=ROOT))
+    plain = float(subprocess.check_output([sys.executable, "-m", "benchmarks.plain", run.path], cwd=ROOT))
     print("RESULT", json.dumps(result), "plain generate", plain)
     assert result["n"] >= 200
     assert result["trained"] >= 0.8
@@ -90,23 +64,6 @@ def test_with_the_rewards_shuffled_ad_review_is_not_learned(tmp_path, monkeypatc
     result = kit.train(kit.tasks.ad_review(), MODEL, output_dir=tmp_path, seed=0).summary()["held_out"]
     print("RESULT", json.dumps(result))
     assert result["gain_ci"][0] <= 0
-
-
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_second_notebooks_task_shows_a_real_gain(tmp_path, monkeypatch, seed):
-    cells = json.loads((ROOT / "notebooks/02_your_own_task.ipynb").read_text(encoding="utf-8"))["cells"]
-    monkeypatch.chdir(tmp_path)
-    names = {"os": os}
-    for source in ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"][1:]:
-        exec(source, names)
-        names |= {"SEED": seed, "MODEL": MODEL}
-        if "run" in names:
-            break
-    result = names["run"].summary()["held_out"]
-    print("RESULT", json.dumps(result))
-    assert result["n"] >= 200
-    assert result["gain_ci"][0] > 0
-    assert result["trained"] >= max(result["base"], result["constant"]) + 0.1
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

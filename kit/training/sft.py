@@ -30,7 +30,7 @@ BETAS = (0.9, 0.95)
 # A step holds this many replies. Those of one turn are short, and usually share their instructions.
 REPLIES_A_STEP = {"one turn": 64, "many turns": 32}
 # The learning rate falls to zero over so many epochs, within these bounds.
-EPOCHS, FEWEST_STEPS, MOST_STEPS, MOST_T4_SECONDS = 2, 60, 1000, 25 * 60
+EPOCHS, FEWEST_STEPS, MOST_STEPS, MOST_T4_SECONDS = 3, 60, 1000, 25 * 60
 DEV_CHECKS, FEWEST_STEPS_A_CHECK = 4, 20
 # Under this loss, in nats a token, the model has the replies by heart.
 LEARNED = 0.01
