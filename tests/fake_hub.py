@@ -19,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-USER = "alice"
+USER = "you"
 WRITE_TOKEN = "hf_standInTokenThatMayWrite"
 READ_TOKEN = "hf_standInTokenThatMayOnlyRead"
 WINDOW_SECONDS = 300

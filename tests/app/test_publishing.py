@@ -42,33 +42,33 @@ def scoring(run, path, base, trained):
 
 def test_a_model_is_not_replaced_by_a_measurably_worse_one_unless_told_to(run, fake_hub, tmp_path):
     def pushed():
-        return sum(json.loads(fake_hub.repos["alice/m"].files["held_out.json"])["scores"])
+        return sum(json.loads(fake_hub.repos["you/m"].files["held_out.json"])["scores"])
 
-    scoring(run, tmp_path / "good", 0, 19).push("alice/m", what="adapter")
-    scoring(run, tmp_path / "as good", 0, 18).push("alice/m", what="adapter")
+    scoring(run, tmp_path / "good", 0, 19).push("you/m", what="adapter")
+    scoring(run, tmp_path / "as good", 0, 18).push("you/m", what="adapter")
     poor = scoring(run, tmp_path / "poor", 0, 8)
     with pytest.raises(kit.KitError, match=r"success of 90.0%, and this one of 40.0%.*force=True"):
-        poor.push("alice/m", what="adapter")
+        poor.push("you/m", what="adapter")
     RunFolder(tmp_path / "good").update(status="stopped", held_out=None)
     with pytest.raises(kit.KitError, match="this run has none"):
-        kit.Run.open(tmp_path / "good").push("alice/m", what="adapter")
+        kit.Run.open(tmp_path / "good").push("you/m", what="adapter")
     assert pushed() == 18
-    assert main(["export", str(poor.path), "--push", "alice/m", "--what", "adapter", "--force"]) == 0
+    assert main(["export", str(poor.path), "--push", "you/m", "--what", "adapter", "--force"]) == 0
     assert pushed() == 8
 
 
 def test_a_model_that_got_worse_replaces_none_even_where_the_repo_has_no_scores(run, fake_hub, tmp_path):
     worse = scoring(run, tmp_path / "worse", 18, 6)
-    worse.push("alice/m", what="adapter")
-    assert "The model got worse" in fake_hub.repos["alice/m"].files["README.md"].decode()
-    del fake_hub.repos["alice/m"].files["held_out.json"]
+    worse.push("you/m", what="adapter")
+    assert "The model got worse" in fake_hub.repos["you/m"].files["README.md"].decode()
+    del fake_hub.repos["you/m"].files["held_out.json"]
     with pytest.raises(kit.KitError, match="worse than the one that it started from"):
-        worse.push("alice/m", what="adapter")
+        worse.push("you/m", what="adapter")
 
 
 def test_the_card_has_the_licence_keeps_names_as_text_and_holds_no_path_or_row(run, fake_hub):
-    run.push("alice/m", what="adapter")
-    card = fake_hub.repos["alice/m"].files["README.md"].decode()
+    run.push("you/m", what="adapter")
+    card = fake_hub.repos["you/m"].files["README.md"].decode()
     assert "license: other\nlicense_name: tiny-1.0\n" in card
     assert r"&lt;b&gt;x&lt;/b&gt; !\[p\](p.png) \# H (rows.csv, a server)" in card
     assert "| trained, no grammar |" in card

@@ -63,11 +63,11 @@ def test_a_secret_that_is_unset_or_waits_for_a_click_is_no_token_until_it_is_giv
 
 
 def test_kaggles_secret_opens_a_gated_model(fake_hub, tiny, tmp_path, monkeypatch):
-    fake_hub.repos["alice/gated"] = Repo(files={"config.json": Path(tiny, "config.json").read_bytes()})
+    fake_hub.repos["you/gated"] = Repo(files={"config.json": Path(tiny, "config.json").read_bytes()})
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(
         constants, "HUGGINGFACE_CO_URL_TEMPLATE", fake_hub.url + "/{repo_id}/resolve/{revision}/{filename}"
     )
     monkeypatch.delenv("HF_TOKEN")
     on_kaggle(monkeypatch, {"HF_TOKEN": READ_TOKEN}.pop)
-    assert kit.plan("alice/gated", kit.Hardware("CPU")).model == "alice/gated"
+    assert kit.plan("you/gated", kit.Hardware("CPU")).model == "you/gated"

@@ -118,19 +118,19 @@ def test_ninety_minutes_fit_a_drive_and_leave_its_trash_empty(tmp_path, monkeypa
 @with_and_without_sft
 def test_ninety_minutes_send_the_hub_under_five_gigabytes(tmp_path, monkeypatch, fake_hub, supervised):
     fake_hub.quota, fake_hub.rate_limit = 100 * GB, 30
-    train("hf://alice/mirror", tmp_path / "run", monkeypatch, supervised=supervised)
+    train("hf://you/mirror", tmp_path / "run", monkeypatch, supervised=supervised)
     print(f"The Hub: {fake_hub.stored / GB:.2f} GB")
     assert 3 * GB < fake_hub.stored < 5 * GB
     assert fake_hub.waits
     fake_hub.rate_limit = 1000
-    assert_restores_the_end("hf://alice/mirror", tmp_path / "new")
+    assert_restores_the_end("hf://you/mirror", tmp_path / "new")
 
 
 @pytest.mark.parametrize("kind", ["drive", "hub"])
 def test_a_full_account_is_named_once_and_keeps_the_copy_that_it_has(kind, tmp_path, monkeypatch, fake_hub, capsys):
     drive = Drive(tmp_path / "drive", monkeypatch, quota=0.8 * GB)
     fake_hub.quota = drive.quota
-    target = str(drive.root) if kind == "drive" else "hf://alice/mirror"
+    target = str(drive.root) if kind == "drive" else "hf://you/mirror"
     train(target, tmp_path / "run", monkeypatch, minutes=40)
     assert capsys.readouterr().err.count("is full") == 1
     assert drive.trash < 0.1 * GB

@@ -16,7 +16,7 @@ def test_a_machine_that_vanishes_in_the_supervised_stage_resumes_exactly_from_it
     monkeypatch.setattr(sft, "FEWEST_STEPS_A_CHECK", 2)
     options = {"steps": 1, "warm_start": 6, "check": False}
     unbroken = kit.train(letter_task(), tiny, output_dir=tmp_path / "whole", **options)
-    options["mirror"] = tmp_path / "drive" if kind == "drive" else "hf://alice/mirror"
+    options["mirror"] = tmp_path / "drive" if kind == "drive" else "hf://you/mirror"
     send, sent = mirrors.Mirror.send, []
 
     def send_twice_and_vanish(mirror, run):

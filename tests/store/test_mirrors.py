@@ -21,7 +21,7 @@ def target(request, tmp_path):
     if request.param == "folder":
         return str(tmp_path / "drive")
     request.getfixturevalue("fake_hub")
-    return "hf://alice/mirror"
+    return "hf://you/mirror"
 
 
 @pytest.fixture
@@ -183,14 +183,14 @@ def test_unrelated_files_are_refused_and_later_ones_are_kept(run, tmp_path):
 
 def test_unusable_targets_are_refused(run, tmp_path, fake_hub, monkeypatch):
     monkeypatch.setattr(stores, "COLAB_DRIVE", tmp_path / "colab")
-    fake_hub.repos = {"alice/public": Repo(private=False), "alice/model": Repo(files={"config.json": b"{}"})}
+    fake_hub.repos = {"you/public": Repo(private=False), "you/model": Repo(files={"config.json": b"{}"})}
     for target, message in [
         ("s3://bucket/run", "cannot be a mirror"),
         ("", "cannot be a mirror"),
         (str(run / "run.json"), "cannot be written"),
         (str(tmp_path / "colab/MyDrive/run"), "not mounted"),
-        ("hf://alice/public", "is public"),
-        ("hf://alice/model", "no part of a run"),
+        ("hf://you/public", "is public"),
+        ("hf://you/model", "no part of a run"),
     ]:
         with pytest.raises(KitError, match=message):
             open_mirror(target).check()
@@ -323,26 +323,26 @@ def test_an_outage_warns_and_the_next_copy_catches_up(fake_hub, run, tmp_path, c
     send(mirror, advance(run, 30))
     warning = capsys.readouterr().err
     assert "out of date" in warning and WRITE_TOKEN not in warning
-    assert newest(restored("hf://alice/mirror", tmp_path)) == newest(before)
+    assert newest(restored("hf://you/mirror", tmp_path)) == newest(before)
     fake_hub.fail("commit", "drop after", times=1)
     send(mirror, run)
     assert "out of date" not in capsys.readouterr().err
-    assert newest(restored("hf://alice/mirror", tmp_path)) == newest(contents(run))
+    assert newest(restored("hf://you/mirror", tmp_path)) == newest(contents(run))
 
 
 def test_an_unreachable_mirror_is_not_taken_for_an_empty_one(fake_hub, run, tmp_path):
-    send(open_mirror("hf://alice/mirror"), run)
+    send(open_mirror("hf://you/mirror"), run)
     fake_hub.fail("download", 503)
     with pytest.raises(KitError, match="is failing"):
-        restored("hf://alice/mirror", tmp_path)
+        restored("hf://you/mirror", tmp_path)
 
 
 def test_a_hub_mirrors_history_and_rate_of_commits_are_bounded(fake_hub, run, monkeypatch):
     monkeypatch.setattr(stores, "COMMITS_PER_SQUASH", 3)
-    mirror = open_mirror("hf://alice/mirror")
+    mirror = open_mirror("hf://you/mirror")
     for step in range(10, 15):
         send(mirror, advance(run, step))
-        assert fake_hub.repos["alice/mirror"].commits <= 3
+        assert fake_hub.repos["you/mirror"].commits <= 3
     assert fake_hub.requests.count("commit") == 5
     assert mirror._next_copy > time.monotonic() + 30
 

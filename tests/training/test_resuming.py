@@ -199,7 +199,7 @@ def test_no_key_reaches_the_output_the_folder_the_report_or_the_hub(tiny, fake_h
     monkeypatch.setenv("JUDGE_KEY", "INVARIABLE4242")
     Path("leaky.py").write_text(LEAKY)
     command = ["train", "leaky.py:task", "--model", tiny, "--steps", "1", "--output-dir", "run", "--no-check"]
-    command += ["--task-option", "api_key=INOPTION", "--mirror", "hf://alice/mirror", "--push", "alice/model"]
+    command += ["--task-option", "api_key=INOPTION", "--mirror", "hf://you/mirror", "--push", "you/model"]
     assert main([*command, "config.vllm_server_base_url=http://me:INCONFIG@vllm.test"]) == 0
     run = kit.Run.open("run")
     run.report()
@@ -209,6 +209,6 @@ def test_no_key_reaches_the_output_the_folder_the_report_or_the_hub(tiny, fake_h
     keys = ["INADDRESS", "INOPTION", "INVARIABLE4242", "INCONFIG", WRITE_TOKEN]
     assert [key for key in keys if key.encode() in everything] == []
     assert b"?key=(hidden)" in everything
-    run.push("alice/model", what="both")
-    assert [name for name, data in fake_hub.repos["alice/model"].files.items() if tiny.encode() in data] == []
+    run.push("you/model", what="both")
+    assert [name for name, data in fake_hub.repos["you/model"].files.items() if tiny.encode() in data] == []
     assert run.task.env().api_key is None

@@ -116,7 +116,7 @@ def test_a_damaged_checkpoint_is_passed_over(tiny, unbroken, stopped, capsys):
 def test_with_the_folder_deleted_the_run_goes_on_from_its_mirror(
     tiny, tmp_path, unbroken, stopped, fake_hub, capsys, kind
 ):
-    mirror = str(tmp_path / "drive") if kind == "folder" else "hf://alice/mirror"
+    mirror = str(tmp_path / "drive") if kind == "folder" else "hf://you/mirror"
     shutil.rmtree(folder := stopped(mirror=mirror))
     assert_same_run(train(tiny, folder, mirror=mirror), unbroken)
     assert "Resuming at step 5" in capsys.readouterr().err

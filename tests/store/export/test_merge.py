@@ -275,16 +275,16 @@ def test_a_hub_base_is_fetched_sparingly_and_once(tmp_path, fake_hub, monkeypatc
     trained = train(tmp_path, shard="20KB")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     needed = {path.name: path.read_bytes() for path in (tmp_path / "base").iterdir()}
-    repo = fake_hub.repos["alice/base"] = Repo(
+    repo = fake_hub.repos["you/base"] = Repo(
         files=needed | {"consolidated.safetensors": b"x", "onnx/config.json": b"x"}
     )
-    first = trained.merge(base="alice/base", revision=repo.sha)
+    first = trained.merge(base="you/base", revision=repo.sha)
     assert set(fake_hub.served) == set(needed)
     fake_hub.requests.clear()
-    assert trained.merge(base="alice/base", revision=repo.sha) == first
+    assert trained.merge(base="you/base", revision=repo.sha) == first
     assert not fake_hub.requests
     with pytest.raises(KitError, match="could not be downloaded"):
-        trained.merge(base="alice/absent")
+        trained.merge(base="you/absent")
 
 
 def save_large_base(model, folder):
