@@ -11,7 +11,7 @@ from kit.core.errors import KitError
 from kit.data import problem_ids, row_key
 from kit.report.result import judged_by, result_of
 from kit.store.folder import RunFolder
-from kit.training.figures import mean, scores
+from kit.training.figures import as_played, mean, scores
 from kit.training.intervals import paired_interval
 
 
@@ -45,8 +45,12 @@ class Tested:
     def scores(self, keys: list[str], field: str) -> list[float | None]:
         return scores([self.episodes[key] for key in keys], field)
 
-    def problems(self, keys: list[str]) -> list[str]:
-        return problem_ids([self.episodes[key]["row"] for key in keys], by=self.info["task"].get("split_by"))
+    def problems(self, keys: list[str], *others: "Tested") -> list[str]:
+        records = [self.episodes[key] for key in keys]
+        problems = problem_ids([record["row"] for record in records], by=self.info["task"].get("split_by"))
+        if self.info["held_out"].get("sampled"):
+            return problems
+        return as_played(problems, records, *([other.episodes[key] for key in keys] for other in others))
 
     def digest(self) -> str:
         """Of all the test rows together, so that it reveals none."""
@@ -62,7 +66,7 @@ def compare(this: Tested, other: Tested, keys: list[str] | None = None) -> dict[
             "differ or only rank. Give a task success=, and score both with run.evaluate(task=task)."
         )
     keys = [key for key in keys or this.episodes if key in other.episodes]
-    own, others, problems = this.scores(keys, field), other.scores(keys, field), this.problems(keys)
+    own, others, problems = this.scores(keys, field), other.scores(keys, field), this.problems(keys, other)
     counted = [n for n in range(len(keys)) if own[n] is not None and others[n] is not None]
     if not counted:
         raise KitError(

@@ -42,7 +42,7 @@ def heading(held_out: Figures) -> str:
     count, problems = held_out["n"], held_out.get("problems", held_out["n"])
     if held_out.get("sampled"):
         return f"On {count} episodes of the one prompt, sampled at temperature 1"
-    return f"On {count} held-out problems" if problems == count else f"On {problems} held-out problems ({count} rows)"
+    return f"On {problems} held-out problem{'s' * (problems != 1)}" + f" ({count} rows)" * (problems != count)
 
 
 def columns(held_out: Figures) -> dict[str, dict[str, float]]:

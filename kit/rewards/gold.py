@@ -4,8 +4,9 @@ import functools
 import json
 import random
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 from kit.core.actions import content_text
@@ -17,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 ROWS_TRIED = 8
 JUNK = "qzv lorem ipsum !!"
-# A user's own reward expects the answer in some wrapping. These are the usual ones; the prompt may name other tags.
+# A user's own reward expects the answer in some wrapping. These are the usual ones; it or the prompt may name tags.
 WRAPPINGS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#### {}", '{{"answer": "{}"}}')
 # A length penalty alone should not make one reply the better.
 SLACK = 0.02
@@ -65,6 +66,17 @@ def gold_reply(function: Any, row: Row) -> str | None:
     return function.gold_reply(row) if is_matcher(function) else None
 
 
+def texts_in(code: Any) -> Iterator[str]:
+    """The strings that are written in a function, as "tests" is in `kwargs["tests"]`."""
+    code = getattr(getattr(code, "func", code), "__code__", code)
+    for constant in code.co_consts if isinstance(code, CodeType) else ():
+        yield from [constant] if isinstance(constant, str) else texts_in(constant)
+
+
+def prompt_text(row: Row) -> str:
+    return " ".join(content_text(message.get("content")) for message in as_messages(row["prompt"]))
+
+
 class Form(NamedTuple):
     """A way to write an answer: whole, or only the final answer of a worked solution, inside a wrapping."""
 
@@ -85,7 +97,7 @@ class Gold:
         grade: Callable[[list[Row], list[str]], Sequence[Step | None]],
         allows: Callable[[Row, str], bool],
     ) -> None:
-        self._rows, self._grade, self._allows = rows, grade, allows
+        self._rows, self._functions, self._grade, self._allows = rows, functions, grade, allows
         self._matcher = next(filter(is_matcher, functions), None)
 
     def written(self, row: Row) -> str | None:
@@ -117,8 +129,8 @@ class Gold:
         rows = self._sample[:ROWS_TRIED]
         if not rows:
             return None
-        prompt = " ".join(content_text(message.get("content")) for message in as_messages(rows[0]["prompt"]))
-        tags = [f"<{tag}>{{}}</{tag}>" for tag in re.findall(r"</(\w+)>", prompt)[-4:]]
+        named = " ".join([*(text for call in self._functions for text in texts_in(call)), prompt_text(rows[0])])
+        tags = [f"<{tag}>{{}}</{tag}>" for tag in dict.fromkeys(re.findall(r"</(\w+)>", named))][-6:]
         worked = any(stated_answer(answer := str(self.written(row))) != answer.strip() for row in rows)
         finals = (False, True) if worked and not self._matcher else (False,)
         merits = {}

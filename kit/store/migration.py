@@ -21,10 +21,10 @@ _BUILT_IN = r"(ad-review|code-repair|math-python|memory|desktop) \("
 _CHANGED = {
     r"ad-review \((medium|hard)": "its cases and instructions were rewritten",
     r"memory \(": "its replies now give their reasons in <why>, not <think>",
-    r"code-repair \((medium|hard)": "its programs and the form of its tool calls were rewritten",
-    r"math-python \((medium|hard)": "its problems and the form of its tool calls were rewritten",
-    r"desktop \((easy|medium|hard)": "its screens were redrawn",
+    r"code-repair \((medium|hard|all)": "its instructions and the form of its tool calls were rewritten",
+    r"math-python \((medium|hard)": "its problems were rewritten",
 }
+_DESKTOP_DEV_ROWS = 24
 
 
 def run_info(info: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +64,8 @@ def _built_in(task: dict[str, Any], identity: dict[str, Any]) -> None:
 def with_first_splits(task: Task) -> Task:
     """The task with its rows split as format 1 did it: by the prompt alone, and sized in rows."""
     rows, test, dev = task.given
+    if isinstance(dev, list) and re.match(r"desktop \((easy|medium|hard)", task.name):
+        dev = dev[:_DESKTOP_DEV_ROWS]
     sizes = {
         "test": min(200, len(rows) // 5) if test is None else test,
         "dev": min(64, len(rows) // 10) if dev is None else dev,

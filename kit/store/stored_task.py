@@ -111,7 +111,7 @@ def scores_otherwise(task: Task, folder: RunFolder) -> bool:
     logged = [record for record in folder.read(EPISODES) if record["step"] > info.get("mended_at", 0)]
     records = folder.read("evals/base.jsonl") + folder.read("evals/trained.jsonl") + logged
     # Where the code's hash is known and the same, a few odd scores are more likely a flaky reward than an edit.
-    tolerated = 0.0 if info["identity"]["rewards"] == UNKNOWN else 0.2
+    tolerated = 0.0 if info["identity"]["rewards"] == UNKNOWN else 0.05 if task.one_turn else 0.2
     return share_rescored(task, records) > tolerated
 
 

@@ -11,7 +11,7 @@ from kit.data import problem_ids, row_key
 from kit.envs.grading import FAILURE
 from kit.envs.rollouts import play_all_fixed, roll_out
 from kit.envs.task import FixedPolicy, Task, always, commonest
-from kit.training.figures import Figures, Stages, compare, mean, mean_of, measure, scores, sources_of_gain
+from kit.training.figures import Figures, Stages, as_played, compare, mean, mean_of, measure, scores, sources_of_gain
 from kit.training.intervals import Scores, paired_interval
 
 if TYPE_CHECKING:
@@ -80,9 +80,10 @@ def held_out(policy: "Policy", task: Task, base: list[Record], warm: list[Record
     """The result. `policy` holds the weights that played `trained`; `warm` is empty without a supervised stage."""
     stages = _on_equal_terms(task, {"base": base} | ({"warm": warm} if warm else {}) | {"trained": trained})
     base, trained = stages["base"], stages["trained"]
-    problems = problem_ids(task.test, by=task.split_by)
-    result = compare(stages, problems) | sources_of_gain(base, trained, problems)
-    result["sampled"] = has_one_prompt(task.test)
+    problems, sampled = problem_ids(task.test, by=task.split_by), has_one_prompt(task.test)
+    if not sampled:
+        problems = as_played(problems, *stages.values())
+    result = compare(stages, problems) | sources_of_gain(base, trained, problems) | {"sampled": sampled}
     judges = _judges(task)
     # A judge only ranks the rollouts of a group, so the mean of its scores says nothing.
     result["parts"] = {name: part for name, part in result["parts"].items() if name not in (*judges, FAILURE)}

@@ -9,6 +9,7 @@ from typing import Any
 
 from kit.core.actions import visible_text
 from kit.core.episodes import Record
+from kit.envs.identity import digest
 from kit.rewards import exact_match, numeric_match
 from kit.training.intervals import Scores, paired_interval
 
@@ -37,6 +38,23 @@ def mean(values: Scores) -> float | None:
 
 def mean_of(records: Sequence[Record], field: str | None = None) -> float | None:
     return mean(scores(records, field))
+
+
+def as_played(problems: Sequence[str], *stages: Sequence[Record]) -> list[str]:
+    """The problems, with those joined that an environment opened alike and that no greedy episode told apart.
+
+    Rows that differ by a seed may still be one problem. Where their episodes part, a hidden state makes them several.
+    """
+    by_opening = defaultdict(list)
+    for place, records in enumerate(zip(*stages, strict=True)):
+        if all(record["turns"] and not record["lost"] for record in records):
+            course = [(record["reward"], [turn["observation"] for turn in record["turns"]]) for record in records]
+            by_opening[digest(records[0]["turns"][0]["observation"])].append((problems[place], digest(course)))
+    joined: dict[str, str] = {}
+    for (first, course), *others in by_opening.values():
+        if others and all(own == course for _, own in others):
+            joined |= {problem: joined.get(first, first) for problem, _ in others}
+    return [joined.get(problem, problem) for problem in problems]
 
 
 def compare(stages: Stages, problems: Sequence[Hashable]) -> Figures:

@@ -167,7 +167,8 @@ class Job:
     def _first_place(self) -> dict[str, Any]:
         """A run that goes on from another's adapter goes on with the rows that that one had not reached."""
         run = self.config.adapter and run_behind(self.config.adapter)
-        return {"taken": run.info().get("rows_taken", 0)} if run else {}
+        # Rows that are given in order, as a curriculum's are, begin at their beginning.
+        return {"taken": run.info().get("rows_taken", 0)} if run and self.config.shuffle else {}
 
     def _finish(self, loop: Loop) -> None:
         progress, metrics = loop.progress, loop.log.history

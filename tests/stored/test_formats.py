@@ -9,9 +9,11 @@ import torch
 
 import kit
 from kit.app.cli import main
-from kit.store import checkpoints
+from kit.store import checkpoints, migration
 from kit.store.folder import FORMAT
+from kit.store.stored_task import changed_task
 from kit.training import config_file
+from kit.training.resolve import request_of, resolve
 from tests.stored.task import CALLS, ROWS, SHORT, matched_letters
 from tests.tiny import adapter_of
 
@@ -65,6 +67,34 @@ def test_a_stopped_run_resumes_to_the_weights_of_the_unbroken_one(stored):
     assert_same_weights(run, finished)
     settings = config_file.read(run.path / "config.yaml")
     assert (settings["guidance"], settings["revisit"], settings["patience"]) == (False, False, 0)
+
+
+def test_a_run_of_format_1_goes_on_without_what_its_release_lacked(tmp_path):
+    build, options = CALLS["own-reward"]
+    earlier = kit.Run.open(unpacked("format-1/own-reward", tmp_path) / "stopped")._folder.info()
+    config = resolve(request_of(build(), MODEL, None, options), earlier)
+    assert (config.guidance, config.revisit, config.patience, config.warm_start) == (False, False, 0, 0)
+    assert config.thinking is None
+
+
+@pytest.mark.parametrize(
+    ("name", "changed"),
+    [
+        ("ad-review", ["medium", "hard"]),
+        ("math-python", ["medium", "hard"]),
+        ("code-repair", ["medium", "hard", "all"]),
+        ("memory", ["easy", "medium", "hard"]),
+        ("desktop", []),
+    ],
+)
+def test_only_the_levels_that_changed_are_refused(name, changed):
+    def is_refused(level):
+        info = json.loads((HERE / "format-1/built-in-task/stopped/run.json").read_text())
+        info["task"]["name"] = f"{name} ({level})"
+        return changed_task(migration.run_info(info))
+
+    levels = ["easy", "medium", "hard"] + ["all"] * (name == "code-repair")
+    assert list(filter(is_refused, levels)) == changed
 
 
 def test_the_weights_would_show_a_lost_optimiser_state(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import kit
 from kit.report.text import result_lines
 from kit.training import evaluation
-from kit.training.figures import compare, pass_at, sources_of_gain
+from kit.training.figures import as_played, compare, pass_at, sources_of_gain
 from kit.training.intervals import paired_interval
 from tests.tiny import letter_task, right_letter, tiny_policy
 
@@ -79,6 +79,28 @@ def simulated_run(rng, problems, copies, lost, graded):
 def test_with_no_true_gain_at_most_one_run_in_twenty_claims_one(problems, copies, lost, graded):
     rng = random.Random(0)
     assert sum(simulated_run(rng, problems, copies, lost, graded) for _ in range(600)) <= 30
+
+
+class FewQuestions:
+    def reset(self, row):
+        return f"Question {row['seed'] % 3}"
+
+    def step(self, reply):
+        return kit.Step(None, float(reply == "yes"), True, reply == "yes")
+
+
+def test_seeds_that_give_one_problem_count_once(tiny, tmp_path):
+    rows = [{"seed": seed} for seed in range(100)]
+    task = kit.Task(rows, env=FewQuestions, grammar=["yes", "no"], max_new_tokens=4, test=40, dev=0)
+    run = kit.train(task, tiny, steps=1, check=False, output_dir=tmp_path)
+    held_out = run.summary()["held_out"]
+    assert (held_out["n"], held_out["problems"], run.compare(run)["problems"]) == (40, 3, 3)
+
+
+def test_seeds_that_open_alike_and_hide_a_state_stay_apart():
+    opened = {"turns": [{"observation": "Pick a door."}]}
+    assert as_played("abc", records(0, 0, 0, **opened), records(1, 1, 1, **opened)) == ["a", "a", "a"]
+    assert as_played("abc", records(0, 0, 0, **opened), records(1, 0, 1, **opened)) == ["a", "b", "c"]
 
 
 def test_copies_of_a_prompt_count_once():

@@ -93,3 +93,9 @@ def test_a_run_from_anothers_adapter_takes_the_rows_that_come_next(tiny, tmp_pat
     first = train(tiny, tmp_path / "a", 2)
     second = train(tiny, tmp_path / "b", 2, adapter=tmp_path / "a")
     assert not {prompt for _, prompt in rows_seen(first)} & {prompt for _, prompt in rows_seen(second)}
+
+
+def test_rows_in_order_begin_at_their_beginning_whatever_the_adapter_has_seen(tiny, tmp_path, four_steps):
+    task = letter_task(60, test=8, dev=0, shuffle=False)
+    run = train(tiny, tmp_path, 1, task, adapter=four_steps.path)
+    assert run.episodes()[0]["row"] == task.train[0]

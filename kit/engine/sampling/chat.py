@@ -67,6 +67,9 @@ class Chat:
         # What the template writes between a question and its reply.
         self._header = self.template.render([{"role": "user", "content": MARK}]).rpartition(MARK)[2]
         self._opened = self._header[self._header.rindex(_THINK) :] if self._header.rstrip().endswith(_THINK) else ""
+        # A template may begin the reply with a tag of its own, which a past reply or a demonstration holds itself.
+        past = self.template.render([QUESTION, _REPLY, QUESTION]).partition(MARK)[0]
+        self._begun = "" if _THINK in self._header else _beyond(past, self.template.render([QUESTION]))
 
     def encode(self, text: str) -> list[int]:
         # The template writes the start token itself.
@@ -131,7 +134,7 @@ class Chat:
         begun = ""
         if len(messages) > 1 and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls"):
             *messages, last = messages
-            begun = content_text(last["content"]).removeprefix(self._opened)
+            begun = content_text(last["content"]).removeprefix(self._opened or self._begun)
         shown, images = self._readable(messages)
         return self._with_pictures(self.template.render(shown, tools) + begun, images)
 
@@ -149,7 +152,7 @@ class Chat:
 
     def _written(self, message: Message) -> list[int]:
         """The tokens with which the model would write this message, up to its end."""
-        text = content_text(message.get("content"))
+        text = content_text(message.get("content")).removeprefix(self._begun)
         if (thought := message.get("reasoning_content")) and _THOUGHT not in self._header:
             text = f"{_THINK}\n{thought}\n{_THOUGHT}\n\n{text}"
         if self._opened:

@@ -50,7 +50,7 @@ def layout_row(level: str, number: int) -> dict[str, Any]:
     made = layout(level, number)
     outcome = _check(made.wanted)
     # The last milestone is the outcome itself: only a success earns the whole reward.
-    milestones = [{"name": move.thought, **_check(move.until[:1])} for move in made.moves[:-1]]
+    milestones = [{"name": move.thought.partition(",")[0], **_check(move.until[:1])} for move in made.moves[:-1]]
     return {
         "id": f"{level}-{number}",
         "name": made.goal,

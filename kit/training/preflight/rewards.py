@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import re
 from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
@@ -14,7 +15,7 @@ from kit.envs.rollouts import open_game, play_all_fixed
 from kit.envs.task import Task, always
 from kit.envs.tools import ToolEnv
 from kit.rewards.form import in_grammar
-from kit.rewards.gold import JUNK, SLACK, Form, is_matcher
+from kit.rewards.gold import JUNK, SLACK, Form, is_matcher, prompt_text, texts_in
 from kit.rewards.judging import Judge
 from kit.rewards.learned import RewardModel
 from kit.training.preflight.findings import Finding
@@ -41,13 +42,11 @@ def check_rewards(task: Task) -> Iterator[Finding]:
 
 
 def names_read(task: Task) -> set[str]:
-    """What the rewards may read: their parameters, and the texts in their code, as in `kwargs["tests"]`."""
-    names = set()
-    for function in _functions(task).values():
-        code = getattr(getattr(function, "func", function), "__code__", None)
-        names |= {*inspect.signature(function).parameters, *(code.co_consts if code else ())}
+    """What the rewards may read: their parameters, and the texts in their code."""
+    calls = _functions(task).values()
+    names = {name for call in calls for name in (*inspect.signature(call).parameters, *texts_in(call))}
     columns = {"_".join(str(column).lower().split()): column for column in task.train[0]}
-    return {columns.get(name, name) for name in names if isinstance(name, str)}
+    return {columns.get(name, name) for name in names}
 
 
 def _functions(task: Task) -> dict[str, Any]:
@@ -107,7 +106,7 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
-    form = task.gold.form or Form()
+    form = _whole_form(task, rows)
     answers = [form(str(task.gold.written(row))) for row in rows]
     gold, wrong = _graded(task, rows, answers), _graded(task, rows, [form(task.gold.wrong(row)) for row in rows])
     if barred := [answer for answer, episode in zip(answers, gold, strict=True) if episode.lost == BARRED]:
@@ -131,7 +130,18 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
         **{label: [form(policy(None, row)) for row in rows] for label, policy in task.baselines.items()},
     }
     played = [{label: _graded(task, rows, replies) for label, replies in kind.items()} for kind in (worthless, lazy)]
-    yield from _compare(gold, played[0], played[1], next(iter(_functions(task))))
+    yield from _compare(gold, played[0], played[1], ", ".join(_functions(task)))
+
+
+def _whole_form(task: Task, rows: list[Row]) -> Form:
+    """The answer's form, after the prompt's other tags where a reward pays only a reply that has them all."""
+    form = task.gold.form or Form()
+    tags = [tag for tag in dict.fromkeys(re.findall(r"</?\w+>", prompt_text(rows[0]))) if tag not in form.wrapping]
+    if not (tags and task.gold.form):
+        return form
+    whole = form._replace(wrapping="".join(tags) + form.wrapping)
+    with_tags, without = (_graded(task, rows, [own(str(task.gold.written(r))) for r in rows]) for own in (whole, form))
+    return whole if _share_earning(with_tags, without, more=True) > 0.5 else form
 
 
 def _judging_fault(task: Task, gold: Plays, wrong: Plays) -> Finding | None:

@@ -133,3 +133,11 @@ def test_a_demonstration_closes_the_thought_that_the_template_opens():
     replies = [{"content": "yes"}, {"content": "yes", "reasoning_content": "Hm."}, {"content": "<think>Hm.</think>yes"}]
     texts = [chat.turns([*USER, {"role": "assistant"} | own])[0].text for own in replies]
     assert texts == ["<think>\n</think>\n\nyes", "<think>\nHm.\n</think>\n\nyes", "<think>\nHm.</think>yes"]
+
+
+def test_a_tag_with_which_the_template_begins_the_reply_is_not_written_twice():
+    template = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}{{ '<work>' if add_generation_prompt }}"
+    chat = Chat(tiny_tokenizer(template))
+    (turn,) = chat.turns([*USER, {"role": "assistant", "content": "<work>Hm.</work>yes"}])
+    assert chat.decode(turn.context + turn.tokens) == "Hello<|im_end|><work>Hm.</work>yes<|im_end|>"
+    assert chat.decode(chat.context([*USER, {"role": "assistant", "content": "<work>So"}])).endswith("|><work>So")

@@ -101,3 +101,19 @@ def test_a_listed_reply_must_fit():
     [finding] = check_grammar_fits(task, chat, 4)
     assert finding.level == "stop" and f"Raise that to {needed}" in finding.message
     assert not list(check_grammar_fits(task, chat, needed))
+
+
+def in_its_own_tags(completions, answer, **kwargs):
+    return [5.0 if f"<FINAL>{gold}</FINAL>" in text else -2.5 for text, gold in zip(completions, answer, strict=True)]
+
+
+def after_the_working(reply, answer):
+    return 5.0 * reply.endswith(f"<done><sum>{answer}</sum>") + (f"<sum>{answer}" in reply)
+
+
+@pytest.mark.parametrize(
+    ("reward", "asked"), [(in_its_own_tags, "Add one."), (after_the_working, "Work, write <done>, then <sum></sum>.")]
+)
+def test_a_reward_with_tags_of_its_own_raises_no_alarm(reward, asked):
+    rows = [{"prompt": f"{n}. {asked}", "answer": str(n + 1)} for n in range(600)]
+    assert {finding.level for finding in check_task(kit.Task(rows, [tagged, reward])).findings} == {"ok"}
