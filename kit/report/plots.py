@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image
 
 from kit.report import result
 from kit.report.text import title
@@ -38,9 +39,11 @@ class Picture(Figure):
     """Shows itself in a notebook once, without pyplot or a backend."""
 
     def png(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=90)
-        return buffer.getvalue()
+        drawn, packed = io.BytesIO(), io.BytesIO()
+        self.savefig(drawn, format="png", dpi=90)
+        # With a palette it is under a third of the size, and Kaggle takes no notebook over 1 MB.
+        Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(packed, "PNG")
+        return packed.getvalue()
 
     _repr_png_ = png
 

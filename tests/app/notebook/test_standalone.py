@@ -7,6 +7,7 @@ import pytest
 from kit.app.notebook import files
 from kit.app.notebook.stamping import STANDALONE
 from kit.app.notebook.wheel import WHEEL_NAME, build_wheel
+from tests.made_up import made_up_run
 
 STALE = "It is stale. Run `python -m kit stamp`, and commit what changes."
 KAGGLE_TAKES = 1_000_000
@@ -24,3 +25,7 @@ def test_a_self_contained_notebook_is_current_and_small(plain, tmp_path, monkeyp
     current = notebook == files.read(plain) and Path(WHEEL_NAME).read_bytes() == build_wheel()
     assert current, STALE
     assert committed.stat().st_size < 0.85 * KAGGLE_TAKES
+
+
+def test_the_curves_of_a_long_run_take_little_of_that_room(tmp_path):
+    assert len(made_up_run(tmp_path, steps=150).plot().png()) < 0.05 * KAGGLE_TAKES
