@@ -28,6 +28,7 @@ def asked_of_pip(present: dict[str, str]) -> list[str]:
     os.chdir(ROOT / "notebooks")
     with (
         mock.patch("importlib.metadata.distributions", return_value=packages),
+        mock.patch("builtins.print"),
         mock.patch("subprocess.getstatusoutput", return_value=(0, "")),
         mock.patch("subprocess.run", return_value=SimpleNamespace(returncode=0)) as pip,
     ):

@@ -9,7 +9,8 @@ from huggingface_hub import constants, get_token
 
 import kit
 from kit.core import secrets
-from tests.fake_hub import READ_TOKEN, Repo, fake_hub_fixture  # noqa: F401
+from tests.fake_hub import READ_TOKEN, WRITE_TOKEN, Repo, fake_hub_fixture  # noqa: F401
+from tests.tiny import letter_task
 
 
 @pytest.fixture
@@ -47,6 +48,16 @@ def test_each_source_of_a_token_outranks_the_one_before(logged_out, monkeypatch,
 def test_a_secret_that_answers_once_is_kept_and_reaches_the_hubs_client(logged_out, monkeypatch):
     on_colab(monkeypatch, {"HF_TOKEN": "once"}.pop)
     assert [secrets.find_token(), secrets.find_token(), get_token()] == ["once"] * 3
+
+
+def test_a_push_works_although_the_tab_fell_asleep_as_training_began(fake_hub, tiny, tmp_path, monkeypatch):
+    awake = {"HF_TOKEN": WRITE_TOKEN}
+    monkeypatch.delenv("HF_TOKEN")
+    on_colab(monkeypatch, awake.pop)
+    hooks = {"on_model_loaded": lambda *_: awake.clear()}
+    run = kit.train(letter_task(), tiny, output_dir=tmp_path / "run", steps=1, warm_start=0, check=False, hooks=hooks)
+    run.push("alice/model", what="adapter")
+    assert "adapter_model.safetensors" in fake_hub.repos["alice/model"].files
 
 
 @pytest.mark.filterwarnings("error")
