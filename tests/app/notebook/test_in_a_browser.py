@@ -39,21 +39,21 @@ def assert_text_stayed_text(page, element):
     assert page.title() != "ran"
 
 
+TASK = f"""import kit
+AWKWARD, QUEUES = {AWKWARD!r}, ["red", "blue", "green", "gold"]
+rows = [dict(prompt=f"{{n}} {{'ABCD'[n % 4] * 4}} {{AWKWARD}}", answer=QUEUES[n % 4]) for n in range(400)]
+reward = kit.rewards.exact_match
+task = kit.Task(rows, reward, name="task " + AWKWARD, grammar=QUEUES, max_new_tokens=8, test=200, dev=8)"""
+
+
 def write_notebook(path, model):
-    """With a tiny model, whose tokens are shorter, and tickets that hold markup and formulas."""
+    """With a tiny model, no supervised stage, and tickets that hold markup and formulas."""
     notebook = files.read(ROOT / "notebooks/02_your_own_task.ipynb")
-    edits = {
-        'MODEL = ""': f"MODEL = {model!r}",
-        "STEPS = 40": f"STEPS = {STEPS}",
-        "max_new_tokens=4": "max_new_tokens=8",
-        "text.format(thing)": f"text.format(thing) + {AWKWARD!r}",
-        "    grammar=list": f"    name={'task ' + AWKWARD!r},\n    grammar=list",
-    }
-    for cell in notebook["cells"]:
-        cell["source"] = "".join(cell["source"])
-        for old, new in edits.items():
-            cell["source"] = cell["source"].replace(old, new)
-    files.write(path, notebook)
+    cells = {cell["id"]: cell for cell in notebook["cells"]}
+    cells["settings"]["source"].append(f"\nMODEL, STEPS = {model!r}, {STEPS}")
+    cells["data"]["source"], cells["task"]["source"] = "", TASK
+    cells["train"]["source"] = "run = kit.train(task, MODEL, steps=STEPS, warm_start=0, prompts_per_step=2)"
+    files.write(path, files.without_outputs(notebook))
 
 
 def test_run_all_interrupt_resume_and_look(tmp_path, tiny):

@@ -1,4 +1,4 @@
-"""The committed self-contained notebook, alone, in new environments with Colab's and Kaggle's Python and packages.
+"""The committed self-contained notebooks, each alone, in new environments with Colab's and Kaggle's Python and packages.
 
 They need `uv`, and `python3.13` and `python3.12` on PATH, or their paths in KIT_TEST_COLAB and KIT_TEST_KAGGLE.
 A Python that already has the platform's torch saves its download.
@@ -8,6 +8,9 @@ import json
 import os
 import shutil
 import subprocess
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import nbformat
@@ -24,20 +27,22 @@ MODEL = os.environ.get("KIT_TEST_MODEL", CPU_MODEL)
 # From the package lists of Colab's image, on which Kaggle's is built: August's, and the last with torch 2.10.
 BOTH = "antlr4-python3-runtime==4.9.3 datasets==4.0.0 httpx==0.28.1 ipykernel==6.17.1 ipython==7.34.0 pip==24.1.2 "
 BOTH += "jupyter_client==7.4.9 matplotlib==3.10.0 pillow==11.3.0 psutil==5.9.5 pyarrow==18.1.0 traitlets==5.7.1 "
+BOTH += "chardet==5.2.0 fsspec==2025.3.0 jsonschema==4.26.0 protobuf==5.29.6 tenacity==9.1.4 websockets==15.0.1 "
 PLATFORMS = {
     "colab": (
         "3.13",
         "2.11.0",
         BOTH + "numpy==2.1.3 ipywidgets==7.7.1 notebook==6.5.7 pandas==2.2.3 transformers==5.15.0",
-        "accelerate==1.14.0 peft==0.20.0 torchao==0.10.0",
+        "accelerate==1.14.0 huggingface_hub==1.27.0 peft==0.20.0 torchao==0.10.0",
     ),
     "kaggle": (
         "3.12",
         "2.10.0",
         BOTH + "numpy==2.0.2 ipywidgets==8.1.5 pandas==2.2.2 transformers==5.0.0",
-        "accelerate==1.13.0 peft==0.19.1 torchao==0.10.0",
+        "accelerate==1.13.0 huggingface_hub==1.16.1 peft==0.19.1 torchao==0.10.0",
     ),
 }
+NOTEBOOKS = {"colab": "01_ad_review.ipynb", "kaggle": "02_your_own_task.ipynb"}
 TORCHVISION = {"colab": "torchvision==0.26.0", "kaggle": "torchvision==0.25.0"}
 KEPT = ("torch", "numpy", "pillow", "ipywidgets", "matplotlib", "ipython", "ipykernel", "psutil")
 # As the platforms' kernels do before the first cell.
@@ -53,8 +58,9 @@ def new_environment(platform, folder):
     subprocess.run([base, "-m", "venv", "--without-pip", "--system-site-packages", folder], check=True)
     python = str(folder / "bin/python")
     install = ["uv", "pip", "install", "--quiet", "--python", python]
+    torches = [f"torch=={torch}", TORCHVISION[platform]]
     has_torch = not subprocess.run([python, "-c", "import torch"], capture_output=True, check=False).returncode
-    subprocess.run([*install, *packages.split(), *[f"torch=={torch}"] * (not has_torch)], check=True)
+    subprocess.run([*install, *packages.split(), *torches * (not has_torch)], check=True)
     subprocess.run([*install, "--no-deps", *on_torch.split()], check=True)
     return python
 
@@ -64,8 +70,21 @@ def versions(python):
     return {package["name"].lower(): package["version"] for package in listed}
 
 
+@pytest.fixture
+def tickets(tmp_path):
+    """An address that serves files in the form of the second notebook's."""
+    (folder := tmp_path / "tickets").mkdir()
+    for split, numbers in (("train", range(200)), ("test", range(200, 220))):
+        lines = [f"Order {n} is {('late', 'broken')[n % 2]},{('delivery', 'repairs')[n % 2]}\n" for n in numbers]
+        (folder / f"{split}.csv").write_text("".join(["text,category\n", *lines]))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.mark.parametrize("platform", PLATFORMS)
-def test_upload_and_run_all(platform, tmp_path, monkeypatch):
+def test_upload_and_run_all(platform, tickets, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     (empty := tmp_path / "content").mkdir()
     monkeypatch.chdir(empty)
@@ -79,9 +98,9 @@ def test_upload_and_run_all(platform, tmp_path, monkeypatch):
     for name, value in {"JUPYTER_PATH": str(tmp_path), "KIT_SHORT": "1", **dict.fromkeys(marks, "1")}.items():
         monkeypatch.setenv(name, value)
 
-    notebook = nbformat.read(Path(__file__).parents[3] / "notebooks/standalone/01_ad_review.ipynb", 4)
+    notebook = nbformat.read(Path(__file__).parents[3] / "notebooks/standalone" / NOTEBOOKS[platform], 4)
     cells = {cell.id: cell for cell in notebook.cells}
-    cells["settings"].source += f"\nMODEL = {MODEL!r}"
+    cells["settings"].source += f"\nMODEL, DATA = {MODEL!r}, {tickets!r}"
     notebook.cells.append(nbformat.v4.new_code_cell("print(kit.__file__, run.merge())"))
     try:
         NotebookClient(notebook, kernel_name="platform", timeout=3600).execute()
@@ -96,7 +115,7 @@ def test_upload_and_run_all(platform, tmp_path, monkeypatch):
     package, merged = map(Path, notebook.cells[-1].outputs[-1].text.split()[-2:])
     assert (package.is_relative_to(tmp_path / "environment"), (merged / "config.json").exists()) == (True, True)
     stills = [output.get("data", {}).get("text/html", "") for output in cells["train"].outputs]
-    assert any("Trained for 2 of 2 steps" in still and "image/svg+xml" in still for still in stills)
+    assert any("Trained for 2 of 2 steps" in still and "image/png" in still for still in stills)
     if platform == "colab":
         assert_widgets_work_on_ipywidgets_7(python, notebook, tmp_path / "classic")
     assert_the_gpu_stack_installs_beside_them(python, platform, cells["set-up"].source, tmp_path / "bin")

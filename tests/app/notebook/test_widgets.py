@@ -4,6 +4,7 @@ import io
 import json
 import sys
 import time
+from types import SimpleNamespace
 
 import IPython.display
 import pytest
@@ -92,15 +93,23 @@ def test_an_odd_message_does_not_stop_training(outputs, folder, message, shown):
 def test_the_dashboard_costs_under_a_fiftieth_of_a_run_however_short_its_steps(
     outputs, folder, monkeypatch, step_seconds
 ):
-    board = progress.watch(folder.info(), 5000, 200, [metrics_row(n, 5000) for n in range(1, 201)])
-    rows, pair = [metrics_row(201 + n, 5000) for n in range(int(120 / step_seconds))], tries()
-    began, now = time.thread_time(), time.perf_counter()
+    clock = SimpleNamespace(now=0.0, drawing=0.0)
+
+    def plot_in_half_a_second(*_):
+        clock.drawing += 0.5
+        return SimpleNamespace(png=bytes)
+
+    fake_time = SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.drawing)
+    monkeypatch.setattr(dashboard, "time", fake_time)
+    monkeypatch.setattr(dashboard, "plot_run", plot_in_half_a_second)
+    board = progress.watch(folder.info(), 9000, 200, [metrics_row(n, 9000) for n in range(1, 201)])
+    rows, pair = [metrics_row(201 + n, 9000) for n in range(int(300 / step_seconds))], tries()
+    began = time.thread_time()
     for row in rows:
-        now += step_seconds
-        monkeypatch.setattr(dashboard.time, "perf_counter", lambda now=now: now)
+        clock.now += step_seconds
         board.step(row, *pair)
-    assert time.thread_time() - began < 0.02 * 120
-    assert len(outputs) >= 60
+    assert 2 < clock.drawing + time.thread_time() - began < 0.02 * 300
+    assert len(outputs) >= 150
 
 
 def test_outside_a_notebook_there_is_a_bar_and_a_pointer_to_the_report(folder, capsys):
