@@ -1,4 +1,4 @@
-"""The committed self-contained notebooks, each alone, in new environments with Colab's and Kaggle's Python and packages.
+"""The committed self-contained notebooks, each alone, in a new environment with Colab's or Kaggle's packages.
 
 They need `uv`, and `python3.13` and `python3.12` on PATH, or their paths in KIT_TEST_COLAB and KIT_TEST_KAGGLE.
 A Python that already has the platform's torch saves its download.
