@@ -25,6 +25,7 @@ _THOUGHTS = {
     r"\[THINK\]": r"\[/THINK\]",  # Mistral
     r"◁think▷": r"◁/think▷",  # Kimi
     r"<\|channel>thought": r"<channel\|>",  # Gemma
+    r"<unused94>thought": r"<unused95>",  # MedGemma
     r"<\|channel\|>analysis": r"<\|channel\|>(?:final|commentary)[^\n]{0,100}?<\|message\|>",  # gpt-oss
     r"<\|START_THINKING\|>": r"<\|END_THINKING\|>",  # Command
     r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",  # OpenThinker
@@ -35,7 +36,7 @@ _ENDS = [*_THOUGHTS.values(), r"Here is my response:", r"\[BEGIN FINAL RESPONSE\
 _OPEN, _CLOSE = f"(?:{'|'.join(_THOUGHTS)})", f"(?:{'|'.join(_ENDS)})"
 # What some of them put around the rest.
 _RESPONSE_MARKS = re.compile(
-    r"<\|(?:START_RESPONSE|END_RESPONSE|(?:begin|end)_of_solution|return|end)\|>|\[END FINAL RESPONSE\]"
+    r"<\|(?:START_RESPONSE|END_RESPONSE|(?:begin|end)_of_(?:solution|box)|return|end)\|>|\[END FINAL RESPONSE\]"
     r"|^\s*+<response>|</response>\s*+$"
 )
 _THINKING = re.compile(rf"{_OPEN}.*?(?:{_CLOSE}|\Z)", re.I | re.S)

@@ -24,7 +24,7 @@ ROLES = {
     "doubtful": re.compile(
         r"input|instruction|question|text|sentence[12]?|body|content|description|premise|hypothesis|table|schema"
         r"|sqlcontext|startercode|hint|facts?|background|scenario|history|functions|candidates|distractors?\d?"
-        r"|(incorrect|wrong)answers?\d?|(question|answer)[12]|answer[a-j]"
+        r"|(incorrect|wrong)answers?\d?|(question|answer)[12]|answer[a-j]|abstract|dialog(ue)?|transcript"
     ),
 }
 _LABEL = re.compile(r"\(?([A-Za-z])[).:]\s*(.+)", re.S)

@@ -120,15 +120,16 @@ def _gains(figures: Figures, trainer: str, unit: str) -> Iterator[str]:
 
 def _preferences(held_out: Figures) -> Iterator[str]:
     for name, by_rival in held_out.get("judges", {}).items():
+        judge = "The judge" + f" {name}" * (name != "judge")
         for rival, own in by_rival.items():
             other = "the untrained one" if rival == "base" else "the one after SFT"
             if own["ci"] is None:
-                yield f"The judge {name} could not compare the trained model with {other}."
+                yield f"{judge} could not compare the trained model with {other}."
                 continue
             low, high = own["ci"]
             unscored = f"; {own['unscored']} pairs unscored" if own["unscored"] else ""
             yield (
-                f"The judge {name} prefers the trained model to {other} in {own['win_rate']:.1%} of pairs "
+                f"{judge} prefers the trained model to {other} in {own['win_rate']:.1%} of pairs "
                 f"(95% interval {low:.1%} to {high:.1%}{unscored}).{_verdict(own['ci'], 0.5)}"
             )
 
@@ -182,7 +183,7 @@ def _unless_zero(by_policy: Figures) -> Figures:
 
 
 def _amount(gain: float, unit: str) -> str:
-    return f"{100 * gain:+.1f}" if unit == "points" else f"{gain:+.3f}"
+    return f"{100 * gain:+z.1f}" if unit == "points" else f"{gain:+z.3f}"
 
 
 def interval_text(interval: list[float], unit: str) -> str:

@@ -9,7 +9,8 @@ _BOX = re.compile(r"\\(?:boxed|fbox)(?![a-zA-Z])\s*+")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
 _OR = re.compile(r"(?:[\s$,]|\\[()]|\\quad|\\text\{)*+or\b[^.\n]{0,20}$", re.I)
 _MARK = re.compile(
-    r"\banswer\b[*_]{0,2}+(?:[ \t]*+[:：]|(?P<is>\s++is\b:?)|(?P<heading>)(?=[ \t]*+\n))"
+    r"(?:\b(?:answer|(?:correct|best) (?:option|choice))\b|答案)[*_]{0,2}+"
+    r"(?:[ \t]*+[:：]|(?P<is>\s++is\b:?)|(?P<heading>)(?=[ \t]*+\n))"
     r"|(?<!#)####(?![ \t]*+[#a-z]{2})",
     re.I,
 )

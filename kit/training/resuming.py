@@ -100,7 +100,9 @@ def as_stored(request: Request, info: dict[str, Any] | None) -> Request:
 def raised_steps(request: Request, info: dict[str, Any]) -> int | None:
     """The call's number of steps, if that is more than the run was to take."""
     asked = request.options.get("steps") or request.config.get("max_steps", 0)
-    return asked if "total_steps" in info and asked > _steps_of(info) else None
+    # A run that ended early and was extended a little may still fall short of the call that made it.
+    is_new = asked not in (info["identity"].get("steps"), info["identity"].get("config.max_steps"))
+    return asked if "total_steps" in info and is_new and asked > _steps_of(info) else None
 
 
 def request_behind(info: dict[str, Any], task: Task) -> Request:

@@ -57,7 +57,9 @@ def test_a_passage_and_a_system_message_are_shown_and_the_rest_is_not():
     assert prompt({"prompt": "Ann  left. Who?", "context": "Ann left."}) == "Ann  left. Who?"
 
 
-@pytest.mark.parametrize(("asked", "other"), [("question", "hint"), ("question", "input"), ("prompt", "context")])
+@pytest.mark.parametrize(
+    ("asked", "other"), [("question", "hint"), ("question", "abstract"), ("question", "input"), ("prompt", "context")]
+)
 def test_a_doubtful_column_is_asked_about(asked, other):
     row = {asked: "Who?", other: "Ann left."}
     with pytest.raises(KitError, match=f'"{other}".*template=.*prompt="{asked}"'):

@@ -174,3 +174,16 @@ def test_f1_counts_shared_words():
 def test_a_gold_inside_an_object_is_refused_until_it_is_named():
     with pytest.raises(KitError, match=r"answer=.*\.ground_truth"):
         math_answer([r"\boxed{21}"], [{"style": "rule", "ground_truth": "21"}])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The correct option is D.\nA is too small.",
+        "答案：D",
+        "<unused94>thought\nThe answer is A.<unused95>D",
+        "<|begin_of_box|>D<|end_of_box|>",
+    ],
+)
+def test_other_families_ways_to_mark_an_answer(reply):
+    assert rewards.choice_match([reply] * 2, answer=["D", "A"]) == [1, 0]

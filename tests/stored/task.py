@@ -30,6 +30,7 @@ SHORT = {"steps": 4, "lora_rank": 1, "prompts_per_step": 2}
 CALLS = {
     "own-reward": (letters, SHORT | {"group_size": 4, "log_episodes": "all"}),
     "built-in-reward": (matched_letters, SHORT | {"group_size": 4}),
+    "supervised": (letters, SHORT | {"group_size": 4, "warm_start": 2}),
     "built-in-task": (easy_ads, SHORT),
     "ad-review-medium": (medium_ads, SHORT | {"group_size": 2, "prompts_per_step": 1}),
 }

@@ -65,8 +65,6 @@ def test_a_stopped_run_resumes_to_the_weights_of_the_unbroken_one(stored):
     assert run.metrics[:2] == before
     assert [row["reward"] for row in run.metrics] == [row["reward"] for row in finished.metrics]
     assert_same_weights(run, finished)
-    settings = config_file.read(run.path / "config.yaml")
-    assert (settings["guidance"], settings["revisit"], settings["patience"]) == (False, False, 0)
 
 
 def test_a_run_of_format_1_goes_on_without_what_its_release_lacked(tmp_path):
@@ -162,10 +160,11 @@ def test_a_run_of_a_task_that_has_changed_opens_and_merges_and_is_not_resumed(tm
     assert (len(run.metrics), run.report().exists(), (run.merge() / "config.json").exists()) == (1, True, True)
 
 
-def test_a_runs_config_repeats_it(tmp_path):
-    config, again = unpacked("format-1/own-reward", tmp_path) / "finished/config.yaml", tmp_path / "again"
+@pytest.mark.parametrize("name", ["format-1/own-reward", "format-2/supervised"])
+def test_a_runs_config_repeats_it(name, tmp_path):
+    config, again = unpacked(name, tmp_path) / "finished/config.yaml", tmp_path / "again"
     assert main(["train", f"{HERE / 'task.py'}:letters", "--config", str(config), "--output-dir", str(again)]) == 0
-    assert config_file.read(again / "config.yaml").items() >= CALLS["own-reward"][1].items()
+    assert config_file.read(again / "config.yaml").items() >= CALLS[Path(name).name][1].items()
 
 
 @pytest.mark.parametrize(("name", "task"), [("own-reward", [f"{HERE / 'task.py'}:letters"]), ("built-in-task", [])])

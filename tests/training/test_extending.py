@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from safetensors.torch import load_file
+from transformers import TrainerCallback
 
 import kit
 from tests.tiny import letter_task
@@ -64,6 +65,15 @@ def test_a_stopped_extension_shows_no_old_result_and_is_resumed_from_the_mirror(
         run.extend(steps=2)
     assert (run.summary()["status"], run.summary()["held_out"], run.episodes("trained")) == ("stopped", None, [])
     assert_alike(train(tiny, tmp_path / "b", 2, mirror=tmp_path / "mirror"), four_steps)
+
+
+def test_the_call_that_made_a_run_does_not_lengthen_it_after_an_early_end_and_an_extension(tiny, tmp_path):
+    class EndEarly(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_training_stop = state.global_step == 1
+
+    train(tiny, tmp_path, 5, callbacks=[EndEarly()]).extend(steps=1)
+    assert train(tiny, tmp_path, 5).summary()["steps"] == 2
 
 
 def test_a_decayed_rate_comes_back_and_minutes_choose_the_steps(tiny, tmp_path):
