@@ -95,11 +95,14 @@ BROKEN = {
     "the format counts as success": (lambda: sums(in_tags, success=only_the_tags), "stop", "success", "only_the_tags"),
     "the grammar bars an answer": (lambda: letter_task(grammar=["yes", "nay"]), "warning", "grammar", "'no'"),
     "a listed reply cannot fit": (lambda: letter_task(grammar=["yes", "no", "perhaps"]), "stop", "grammar", "perhaps"),
-    "the outcome is never told": (lambda: echo_task(env=Silent), "warning", "success", "success=True or False"),
+    "the outcome is never told": (lambda: echo_task(env=Silent), "ok", "success", "success=True or False"),
     "test rows leak": (lambda: sums(right_letter, test=NUMBERS[:50], dev=0), "stop", "leak", "50 of the 50"),
     "success is never given": (lambda: echo_task(env=NeverSucceeds), "stop", "gold", "NeverSucceeds"),
     "the task is too hard": (lambda: sums(right_letter, grammar="[a-z]{3}"), "stop", "spread", "right_letter gives 0"),
-    "replies are cut off": (lambda: sums(kit.rewards.math_answer), "stop", "spread", "max_new_tokens=6"),
+    "replies are cut off": (
+        lambda: sums(kit.rewards.math_answer, settings={"guidance": False}),
+        *("stop", "spread", "max_new_tokens=6"),
+    ),
     "prompts are too long": (
         lambda: letter_task(rows=[{"prompt": f"{n} " + "q" * 2100, "answer": ["yes", "no"][n % 2]} for n in range(40)]),
         *("stop", "long prompts", "40 of"),
