@@ -152,7 +152,7 @@ def assert_widgets_work_on_ipywidgets_7(python, notebook, folder):
         expect(page.get_by_text("2 of 4", exact=True)).to_be_visible()
         page.get_by_label("Episodes").select_option(label="training")
         page.get_by_label("Step").select_option(label="2")
-        expect(page.get_by_text("1 of 1", exact=True)).to_be_visible()
+        expect(page.locator(".kit-big", has_text="Step 2:")).to_be_visible()
         page.get_by_role("button", name="New episode").click()
         page.get_by_role("button", name="query_regulations").click()
         expect(page.locator(".output_area", has_text="New episode")).to_contain_text("Rules: ")
