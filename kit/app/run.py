@@ -167,8 +167,7 @@ class Run:
         if task is None:
             if change := changed_task(info):
                 raise KitError(f"{change}. To score the run on it as it is now, use run.evaluate(task=run.task).")
-            task = copy.copy(self.task)
-            task.max_new_tokens = info["task"]["max_new_tokens"]
+            task = self._task_as_trained()
         task = task_for(task, read_shape(info["model"]))
         if not task.test:
             raise KitError("The task has no test rows. Hold some out with kit.Task(..., test=200).")
@@ -219,8 +218,8 @@ class Run:
         out: also write them to a .csv, .tsv, .xlsx, .jsonl or .json file.
         prompt: the column of prompts, where the kit cannot tell.
         """
-        task = copy.copy(self.task)
-        task.scorer, task.outcome, task.max_new_tokens = None, None, self._trained()["task"]["max_new_tokens"]
+        task = self._task_as_trained()
+        task.scorer = task.outcome = None
         save = writer_for(out, rows_or_file) if out is not None else None
         source = list(rows_or_file) if isinstance(rows_or_file, Iterator) else rows_or_file
         given = read_table(source)
@@ -320,6 +319,14 @@ class Run:
         options = {"chat_template": str(self.adapter), "date": info.get("date")}
         options |= info["settings"]["config"].get("chat_template_kwargs") or {}
         return Policy(plan(info["model"], task=task, **kept), info["revision"], template_options=options)
+
+    def _task_as_trained(self) -> Task:
+        """A copy, with the lengths that the run's config gave it."""
+        info, task = self._trained(), copy.copy(self.task)
+        task.max_new_tokens = info["task"]["max_new_tokens"]
+        if task.toolbox:
+            task.completion_tokens = info["settings"]["config"].get("max_completion_length")
+        return task
 
     def _trained(self) -> dict[str, Any]:
         info = self._folder.info()

@@ -38,12 +38,12 @@ def roll_out(
 ) -> list[Episode]:
     """One episode for each row, played by the model. `before` sees each environment ahead of its reset."""
     games = [Game(None, row, task.max_turns, f"{seed} {index}", task.stop) for index, row in enumerate(rows)]
-    decoding, longest = replace(decoding, stop=task.stop), task.longest_context(policy.longest_context)
+    decoding = replace(decoding, stop=task.stop)
     # Rewards may read the environments, so those stay open. Scarce ones cannot, and are graded as they end.
     as_they_end = task.concurrency and not task.one_turn and not (task.scorer and task.scorer.is_relative)
     grade = partial(_grade, task, strict=False)
     with _closing(task, games):
-        _play(task, games, partial(_sampled, policy, decoding, longest), before, grade if as_they_end else None)
+        _play(task, games, partial(_sampled, policy, task, decoding), before, grade if as_they_end else None)
         if not as_they_end:
             grade(games)
     _assign_blame(task, games, before)
@@ -108,7 +108,8 @@ def _play(
         live = [game for game in live if game.observation is not None]
 
 
-def _sampled(policy: Policy, decoding: Any, longest: int, games: list[Game]) -> Moves:
+def _sampled(policy: Policy, task: Task, decoding: Any, games: list[Game]) -> Moves:
+    longest = task.longest_context(policy.longest_context)
     waiting, contexts, decodings = [], [], []
     for game in games:
         turns = game.episode.turns
@@ -117,7 +118,9 @@ def _sampled(policy: Policy, decoding: Any, longest: int, games: list[Game]) -> 
         except KitError as refusal:
             raise KitError(f"{refusal} The row is {game.episode.row!r:.300}") from None
         room = decoding.max_new_tokens - game.reply_so_far
-        if room and len(context) + room <= longest:
+        if turns and task.completion_tokens:
+            room = min(room, len(turns[0].context) + task.completion_tokens - len(context))
+        if room > 0 and len(context) + room <= longest:
             grammar = decoding.grammar_of(game.env) if decoding.grammar_of else decoding.grammar
             waiting.append(game)
             contexts.append(context)

@@ -136,6 +136,8 @@ class Task:
         self.images = len(images_in(with_images(self.train[0]))) if images is None and prompted else images or 0
         self.max_turns = max_turns or (1 if self.one_turn else MAX_TURNS)
         self.max_new_tokens, self.max_new_tokens_given = max_new_tokens or MAX_NEW_TOKENS, bool(max_new_tokens)
+        # TRL's `max_completion_length`, which with tools bounds all that follows the prompt. A run's config sets it.
+        self.completion_tokens: int | None = None
         opening = _long_prompt(self.train) if prompted else 0
         self.prompt_tokens = prompt_tokens or opening + (0 if self.one_turn else 512)
         self.episode_tokens = episode_tokens or max(self.max_new_tokens, min(4096, self._longest_conversation()))

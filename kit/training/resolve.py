@@ -123,6 +123,8 @@ def _with_length(task: Task, max_new_tokens: Any) -> Task:
     task = copy.copy(task)
     task.episode_tokens = max(1, task.episode_tokens * max_new_tokens // task.max_new_tokens)
     task.max_new_tokens = max_new_tokens
+    if task.toolbox:
+        task.episode_tokens = task.completion_tokens = max_new_tokens
     return task
 
 

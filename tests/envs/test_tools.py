@@ -12,8 +12,9 @@ import kit
 from kit.engine.learners import sequences_of
 from kit.envs import read_calls, tool_call
 from kit.envs.calls import as_message
-from kit.envs.rollouts import play_fixed
+from kit.envs.rollouts import play_fixed, roll_out
 from kit.envs.tools import schema_of
+from kit.training.resolve import request_of, resolve
 from tests.scripted import family_chat, family_tokenizer, play_scripts
 from tests.tiny import tiny_model
 
@@ -33,6 +34,23 @@ def add(a: int, b: int) -> int:
 
 def tool_task(*tools, rewards=kit.rewards.exact_match, rows=ROWS, **options):
     return kit.Task(rows, rewards, tools=tools, test=0, dev=0, **options)
+
+
+@pytest.fixture(scope="module")
+def tiny_caller(tmp_path_factory):
+    """A random model whose only words are two calls and the end of its turn."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    folder, tokenizer = tiny_model(tmp_path_factory.mktemp("caller")), family_tokenizer("qwen3")
+    tokenizer.add_tokens(calls := [ADD, tool_call("bump", by=1)])
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    with torch.no_grad():
+        model.model.embed_tokens.weight[:, 0], model.model.norm.weight[0], model.lm_head.weight[:, 0] = 100, 1, 0
+        model.lm_head.weight[[*tokenizer.convert_tokens_to_ids(calls), tokenizer.eos_token_id], 0] = 2
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
 
 def results(episode):
@@ -78,6 +96,35 @@ def test_a_malformed_call_or_a_tools_error_goes_back_to_the_model(call, error):
 def test_a_conversation_that_is_cut_short_ends_with_the_assistant_as_in_trl():
     task = tool_task(add, rewards=lambda completions: [completions[0][-1]["role"] == "assistant"], max_turns=2)
     assert play_scripts(task, [[ADD, ADD]])[0].reward == 1
+
+
+def test_max_completion_length_bounds_the_whole_conversation_as_in_trl(tiny_caller):
+    task = kit.Task([{"target": n} for n in range(20)], environment_factory=Counter, test=4, dev=0, max_turns=500)
+    config = resolve(request_of(task, tiny_caller, {"max_completion_length": 150}, {}))
+    policy = config.recipe().load()
+    episodes = roll_out(policy, config.task, task.train, policy.decoding(150, None), "")
+    lengths = [len(e.turns[-1].context + e.turns[-1].tokens) - len(e.turns[0].context) for e in episodes]
+    assert 100 < max(lengths) <= 150 == config.task.episode_tokens
+
+
+@pytest.mark.parametrize("shape", ["tools", "environment_factory"])
+def test_a_program_written_for_trl_trains(shape, tiny_caller, tmp_path):
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import GRPOConfig
+
+    def sums(completions, target, **kwargs):
+        return [sum(message["content"] == "5" for message in completion) for completion in completions]
+
+    def counts(environments, **kwargs):
+        return [env.count for env in environments]
+
+    dataset = Dataset.from_dict({"prompt": [ROWS[0]["prompt"]] * 20, "target": [9] * 20})
+    given = {"tools": [add], "rewards": sums} if shape == "tools" else {shape: Counter, "rewards": counts}
+    args = GRPOConfig(str(tmp_path / "run"), max_steps=1, max_completion_length=100, use_cpu=True, bf16=False)
+    run = kit.train(kit.Task(dataset, **given), tiny_caller, config=args, peft_config=LoraConfig())
+    assert run.metrics[0]["reward"] > 0 and run.metrics[0]["grad_norm"] > 0
+    assert run.evaluate()["held_out"]["tokens"] == run.summary()["held_out"]["tokens"]
 
 
 def test_an_argument_may_hold_tags_and_line_breaks():

@@ -19,7 +19,8 @@ FEWEST_STEPS = 30
 def fitted_length(config: Config, policy: Policy) -> int:
     """The default, unless the model's own replies need more and the budget allows it."""
     task, default = config.task, config.task.max_new_tokens
-    if task.max_new_tokens_given or "max_completion_length" in config.config:
+    # With tools, a longer reply on every turn would outgrow the plan.
+    if task.max_new_tokens_given or task.toolbox or "max_completion_length" in config.config:
         return default
     started = time.perf_counter()
     if _needed(config, policy, default) is not None:
