@@ -15,6 +15,7 @@ from kit.tasks.repair.expert import next_edit
 from kit.tasks.repair.programs import projects
 from kit.tasks.repair.rows import LEVELS, programs, rows_of
 from kit.training.preflight.checks import check_task
+from tests.tiny import tiny_model
 
 SPLITS = ("train", "dev", "test")
 VARIABLES = ("MODEL", "MAX_SEQ_LEN", "OUTPUT_DIR", "TRAIN_STEPS", "BATCH_SIZE", "NUM_GEN", "LR", "TASK_FILTER")
@@ -313,7 +314,9 @@ def test_only_a_small_model_gets_the_easy_level_unasked_and_its_settings():
     assert kit.tasks.code_repair("hard").small is None
 
 
-def test_the_originals_variables_drive_a_run_whose_curriculum_is_in_order(tiny, tmp_path, monkeypatch):
+def test_the_originals_variables_drive_a_run_whose_curriculum_is_in_order(tmp_path, monkeypatch):
+    # At a character a token, the tools alone nearly fill the usual tiny model.
+    tiny = tiny_model(tmp_path / "model", max_position_embeddings=4096)
     values = (tiny, 3500, tmp_path / "out", 10, 1, 2, 1e-3, "all")
     for name, value in zip(VARIABLES, values, strict=True):
         monkeypatch.setenv(name, str(value))
@@ -328,6 +331,11 @@ def test_the_originals_variables_drive_a_run_whose_curriculum_is_in_order(tiny, 
     monkeypatch.setenv("TASK_FILTER", "hard")
     assert {row["level"] for row in kit.tasks.code_repair().train} == {"hard"}
     assert kit.Run.open(run.path).task.test == task.test
+
+
+def test_sft_is_asked_for_only_where_the_expert_can_finish():
+    assert kit.tasks.code_repair("hard", test_cases=1).settings["warm_start"]
+    assert "warm_start" not in kit.tasks.code_repair("hard", max_turns=2, test_cases=1).settings
 
 
 def test_a_batch_of_one_holds_a_group_of_four(monkeypatch):

@@ -423,7 +423,7 @@ def test_training_runs_over_http_and_an_outage_is_not_scored(tmp_path, serve, ti
         assert step > 1 or all(len(server.requests) > 20 for server in servers)
 
     hooks = {"on_before_collect": on_before_collect, "on_step_complete": on_step_complete}
-    options = {"steps": 2, "group_size": 4, "prompts_per_step": 2, "check": False}
+    options = {"steps": 2, "warm_start": 0, "group_size": 4, "prompts_per_step": 2, "check": False}
     run = kit.train(task, tiny_vision, output_dir=tmp_path / "run", hooks=hooks, **options)
     assert [metrics["lost"] for _, metrics in steps] == [0, 1]
     assert {episode.reward for rollouts, _ in steps for episode in rollouts if not episode.lost} == {0, 1}

@@ -16,6 +16,8 @@ DEFAULTS = data_file("repair/defaults.yaml")
 MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 192, 3072
 # The tools' schemas, the longest project and its failing tests, with a margin.
 OPENING_TOKENS = 573
+# What the expert needs at the hard level.
+EXPERT_TURNS, EXPERT_TOKENS = 4, 2048
 DEV_CASES = 32
 # With more, a T4's KV cache could not keep their contexts from one turn to the next.
 EPISODES_AT_ONCE = 32
@@ -71,6 +73,10 @@ def code_repair(
     # An easy reply fits even at a character a token.
     reply = 112 if easy else REPLY_TOKENS
     context = _variable("MAX_SEQ_LEN", int, least=opening + reply) or (EASY_SEQ_LEN if easy else MAX_SEQ_LEN)
+    settings = {} if easy else dict(DEFAULTS["settings"])
+    if turns < EXPERT_TURNS or context < EXPERT_TOKENS:
+        # A number of steps would be refused where the expert finishes no episode.
+        settings.pop("warm_start", None)
     originals = [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")]
     return Task(
         _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
@@ -90,7 +96,7 @@ def code_repair(
         baselines={f"always candidate {place + 1}": _candidate(place) for place in range(3)}
         if easy
         else {"change nothing": saying(tool_call("run_tests"))},
-        settings=_with_variables({} if easy else DEFAULTS["settings"]),
+        settings=_with_variables(settings),
         remote=data_file("repair/original.yaml") | {"reset": originals, "settings": _with_variables({})},
         small=small if easy else None,
         harder=(HARDER | {"all": 'level="hard"'}).get(level),
