@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,11 +35,10 @@ class Call:
     mirror: str | Path | None = None
     check: bool = True
     accept_changes: bool = False
-    began: float = field(default_factory=time.perf_counter)
 
     def train(self, merging: bool) -> None:
         """Begin the folder's run or go on with it, unless it has all the steps that were asked for."""
-        request, folder = self.request, self.folder
+        request, folder, began = self.request, self.folder, time.perf_counter()
         with folder.locked():
             earlier = earlier_run(folder, request, self.accept_changes)
             with self._mirrored(restored(self.mirror, folder, request, self.accept_changes)) as copy:
@@ -48,11 +47,12 @@ class Call:
                 if earlier and earlier["status"] == "finished" and not extend_to:
                     say(f"{folder.path} is finished, and is not trained again.")
                 else:
-                    self._run(resolve(as_stored(request, earlier), earlier), earlier, copy, extend_to, merging)
+                    self._run(resolve(as_stored(request, earlier), earlier), earlier, copy, began, extend_to, merging)
 
     def extend(self, steps: int | None, minutes: float | None) -> None:
         from kit.store.mirrors import open_mirror
 
+        began = time.perf_counter()
         with self.folder.locked():
             earlier = self.folder.info()
             check_extensible(self.folder, self.request.task)
@@ -61,9 +61,7 @@ class Call:
                 copy.restore(self.folder.path)
             with self._mirrored(copy):
                 config = resolve(self.request, earlier).model_copy(update={"minutes": minutes})
-                replace(self, began=time.perf_counter())._run(
-                    config, earlier, copy, earlier["steps"] + (steps or math.inf)
-                )
+                self._run(config, earlier, copy, began, earlier["steps"] + (steps or math.inf))
 
     @contextmanager
     def _mirrored(self, copy: "Mirror | None") -> Iterator["Mirror | None"]:
@@ -80,6 +78,7 @@ class Call:
         config: Config,
         earlier: dict[str, Any] | None,
         mirror: "Mirror | None",
+        began: float,
         extend_to: float | None,
         merging: bool = False,
     ) -> None:
@@ -107,7 +106,7 @@ class Call:
                 policy.load_adapter(config.adapter)
             self.hooks("on_model_loaded", policy.model, policy.processor)
             if report is not None:
-                with Budget(config, policy, self.began).enforced():
+                with Budget(config, policy, began).enforced():
                     config = with_fitted_length(config, policy)
                     say(str(check_with_model(report, config, policy).enforced()))
             if not earlier:
@@ -124,7 +123,7 @@ class Call:
                     versions=versions(),
                 )
             with nullcontext() if config.plan.hardware.is_gpu else reusing_freed_memory():
-                Job(config, policy, self.folder, mirror, self.hooks, watch, self.began, extend_to).run()
+                Job(config, policy, self.folder, mirror, self.hooks, watch, began, extend_to).run()
 
 
 def _check_disk(config: Config, folder: RunFolder, merging: bool) -> None:

@@ -109,6 +109,7 @@ class Job:
         self.policy.set_weights(saved.pop("weights"))
         if self.extend_to:
             self._extend(progress, self.extend_to)
+        say(f"Resuming at step {progress.step} of {progress.total_steps}.")
         return progress
 
     def _extend(self, progress: Progress, to: float) -> None:
@@ -125,7 +126,6 @@ class Job:
 
     def _train(self, loop: Loop, saved: dict[str, Any] | None) -> None:
         if saved:
-            say(f"Resuming at step {loop.progress.step} of {loop.progress.total_steps}.")
             loop.load(saved.pop("optimiser"))
         if self.extend_to or not saved:
             loop.save()

@@ -76,7 +76,7 @@ def earlier_run(folder: RunFolder, request: Request, accept_changes: bool) -> di
             raise KitError(f"{folder.path} is not empty and has no {RUN}. Choose a new or empty output_dir.")
         return None
     info, changed = folder.info(), _changes(folder, request)
-    if changed and "total_steps" not in info:
+    if changed and "total_steps" not in info and not any(folder.path.glob("sft/checkpoints/step-*")):
         # It was refused or killed before its first step, so there is nothing to keep.
         for name in ("evals", "sft", "tensorboard"):
             shutil.rmtree(folder.path / name, ignore_errors=True)

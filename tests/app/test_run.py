@@ -36,7 +36,7 @@ def test_the_merged_model_gives_the_adapters_logits_in_plain_transformers(run, t
 
 
 @pytest.mark.parametrize("what", ["merged", "adapter", "both"])
-def test_a_push_is_private_and_its_cards_snippet_runs_against_the_hub(run, fake_hub, tmp_path, what):
+def test_a_push_is_private_and_its_cards_snippet_runs_against_the_hub(run, tiny, fake_hub, tmp_path, what):
     from huggingface_hub import HfApi
 
     repo = run.push("reviewer", what=what).split("/", 3)[3]
@@ -51,7 +51,8 @@ def test_a_push_is_private_and_its_cards_snippet_runs_against_the_hub(run, fake_
     snippet = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
     environment = os.environ | fake_hub.env | {"HF_HUB_CACHE": str(tmp_path)}
     if what != "both":
-        subprocess.run([sys.executable, "-c", snippet], env=environment, check=True)
+        # A base that is a local folder is published by its name alone.
+        subprocess.run([sys.executable, "-c", snippet], env=environment, cwd=os.path.dirname(tiny), check=True)
 
 
 def test_a_bad_token_is_found_before_training_and_stored_nowhere(tiny, fake_hub, tmp_path, monkeypatch, capsys):
@@ -96,7 +97,7 @@ def test_the_plot_shows_the_logged_rewards(run, tmp_path):
 def test_a_folder_in_a_newer_format_or_in_none_is_refused(tmp_path):
     with pytest.raises(kit.KitError, match="no run folder"):
         kit.Run.open(tmp_path)
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(kit.KitError, match="Upgrade grpo-kit"):
         kit.Run.open(tmp_path)
 

@@ -144,7 +144,7 @@ def test_a_run_that_loses_its_server_stops_and_resumes_on_another(tiny, tmp_path
         (echo_task, {"vllm_structured_outputs_regex": "a+"}, "cannot see what vLLM ruled out"),
         (echo_task, {"vllm_tensor_parallel_size": 2}, 'vllm_mode="server"'),
         (echo_task, {"vllm_mode": "remote"}, "colocate, server"),
-        (echo_task, {"loss_type": "vespo"}, "one of token_truncate, token_mask"),
+        (echo_task, {"loss_type": "vespo"}, "token_truncate or token_mask"),
         (echo_task, {"use_cpu": True}, "needs a CUDA GPU"),
     ],
 )

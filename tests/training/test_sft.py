@@ -76,6 +76,8 @@ def test_a_stop_in_the_stage_resumes_exactly(tiny, tmp_path, monkeypatch, capsys
     monkeypatch.setattr(sft.Lessons, "next_batch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         kit.train(letter_task(), tiny, output_dir=tmp_path / "broken", **options)
+    with pytest.raises(kit.KitError, match="other settings: seed"):
+        kit.train(letter_task(), tiny, output_dir=tmp_path / "broken", seed=1, **options)
     assert_same_run(kit.train(letter_task(), tiny, output_dir=tmp_path / "broken", **options), unbroken)
     assert "Resuming the supervised stage at step 2" in capsys.readouterr().err
 

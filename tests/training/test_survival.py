@@ -129,8 +129,8 @@ def test_a_finished_run_is_not_trained_again(tiny, unbroken, monkeypatch):
 
 def test_changed_settings_are_named_and_change_nothing(tiny, unbroken):
     before = (unbroken.path / "run.json").read_text()
-    with pytest.raises(kit.KitError, match=r"config.beta \(was 0.05, now 0.1\).*steps \(was 8, now 9\)"):
-        train(tiny, unbroken.path, steps=9, config=CONFIG | {"beta": 0.1})
+    with pytest.raises(kit.KitError, match=r"config.beta \(was 0.05, now 0.1\).*steps \(was 8, now 7\)"):
+        train(tiny, unbroken.path, steps=7, config=CONFIG | {"beta": 0.1})
     assert (unbroken.path / "run.json").read_text() == before
 
 
@@ -200,7 +200,7 @@ def test_a_run_that_a_reward_crashed_goes_on_once_it_is_mended(tiny, tmp_path):
 def test_another_runs_mirror_is_refused_and_leaves_nothing_behind(tiny, tmp_path):
     kit.train(letter_task(), tiny, output_dir=tmp_path / "one", steps=1, mirror=tmp_path / "copy")
     with pytest.raises(kit.KitError, match="a mirror of its own"):
-        kit.train(letter_task(), tiny, output_dir=tmp_path / "two", steps=2, mirror=tmp_path / "copy")
+        kit.train(letter_task(), tiny, output_dir=tmp_path / "two", steps=2, seed=1, mirror=tmp_path / "copy")
     assert kit.train(letter_task(), tiny, output_dir=tmp_path / "two", steps=2).summary()["steps"] == 2
 
 
@@ -214,7 +214,7 @@ def test_two_processes_cannot_write_one_folder(tiny, tmp_path):
 
 def test_a_folder_of_other_files_is_left_alone(tiny, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
-    with pytest.raises(kit.KitError, match="no run's"):
+    with pytest.raises(kit.KitError, match="is not empty"):
         train(tiny, tmp_path)
 
 

@@ -119,7 +119,7 @@ def test_each_fault_is_caught_with_its_cause(tiny, fault):
 
 
 def test_sampling_that_makes_every_reply_equal_is_caught(tiny):
-    report = kit.check(letter_task(), tiny, config={"top_k": 1})
+    report = kit.check(letter_task(), tiny, config={"top_k": 1}, guidance=False)
     assert not report.ok
     assert "replies are all the same" in repr(report)
 
