@@ -67,14 +67,20 @@ def _run(args: argparse.Namespace, work: Path, environment: dict[str, str], path
     after = f"import json, pathlib\npathlib.Path({RESULT!r}).write_text(json.dumps(_stand_in.result))"
     code = nbformat.v4.new_code_cell
     notebook.cells = [code(before), *cells[:trained], code(after), *cells[trained:] * bool(args.save)]
-    client = NotebookClient(notebook, timeout=None, on_cell_executed=_echo, resources={"metadata": {"path": work}})
+
+    def after_cell(cell: nbformat.NotebookNode, **_: object) -> None:
+        text = "".join(output.get("text", "") for output in cell.outputs)
+        print(f"[{time.strftime('%X')}] {cell.id}\n{text}", file=sys.stderr, flush=True)
+        # Each time, so that a run that is cut short keeps what it has shown.
+        if args.save and (work / RESULT).exists():
+            keep_outputs(shipped, cells, paths)
+            how = files.cell("markdown", files.RAN_ON, _how_it_ran(args, json.loads((work / RESULT).read_bytes())))
+            files.write(args.save, shipped | {"cells": [shipped["cells"][0], how, *shipped["cells"][1:]]})
+
+    (work / RESULT).unlink(missing_ok=True)
+    client = NotebookClient(notebook, timeout=None, on_cell_executed=after_cell, resources={"metadata": {"path": work}})
     client.execute(env=environment)
-    result = json.loads((work / RESULT).read_text(encoding="utf-8"))
-    if args.save:
-        keep_outputs(shipped, cells, paths)
-        shipped["cells"].insert(1, files.cell("markdown", files.RAN_ON, _how_it_ran(args, result)))
-        files.write(args.save, shipped)
-    return result
+    return json.loads((work / RESULT).read_bytes())
 
 
 def _how_it_ran(args: argparse.Namespace, result: dict[str, Any]) -> str:
@@ -103,11 +109,6 @@ def _prepare(work: Path, folders: dict[str, str]) -> tuple[dict[str, str], dict[
     paths = {str(Path(folder).resolve()): name for name, folder in folders.items()}
     own = {"PYTHONPATH": os.pathsep.join([str(site), *others]), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     return dict(os.environ) | own, paths | {f"{path}/": "" for path in (site, work, *others, sys.prefix)}
-
-
-def _echo(cell: nbformat.NotebookNode, **_: object) -> None:
-    text = "".join(output.get("text", "") for output in cell.outputs)
-    print(f"[{time.strftime('%X')}] {cell.id}\n{text[-6000:]}", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A run's outputs, in a form that renders on GitHub."""
 
+import copy
 import json
 import re
 
@@ -13,7 +14,7 @@ def keep_outputs(shipped: files.Notebook, ran: list[nbformat.NotebookNode], path
     code = [(own, cell) for own, cell in zip(shipped["cells"], ran, strict=True) if "outputs" in own]
     for number, (own, cell) in enumerate(code, 1):
         outputs: list[dict] = []
-        for output in cell.outputs:
+        for output in copy.deepcopy(cell.outputs):
             forms = output.get("data", {})
             # A widget leaves its still. One that has none is a progress bar.
             if forms.pop("application/vnd.jupyter.widget-view+json", None) and "text/html" not in forms:

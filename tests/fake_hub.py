@@ -5,6 +5,7 @@ new stand-in. Without pytest: `with FakeHub() as hub: subprocess.run(..., env=os
 """
 
 import base64
+import functools
 import hashlib
 import json
 import math
@@ -61,6 +62,8 @@ def is_lfs(path):
     return path.endswith((".safetensors", ".pt", ".bin", ".png", ".gguf"))
 
 
+# Else every request would hash a real model's gigabytes again.
+@functools.lru_cache(64)
 def oid(path, data):
     return (hashlib.sha256(data) if is_lfs(path) else hashlib.sha1(b"blob %d\0" % len(data) + data)).hexdigest()
 
