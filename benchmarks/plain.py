@@ -20,16 +20,16 @@ def success_of(run: kit.Run) -> float:
     model = AutoModelForCausalLM.from_pretrained(merged, dtype="auto" if device == "cuda" else "float32").to(device)
     tokenizer = AutoTokenizer.from_pretrained(merged, padding_side="left")
     games = [Game(task.env(), row, task.max_turns) for row in task.test]
-    while live := [game for game in games if game.observation]:
-        chats = {str(game.observation): game.observation for game in live}
+    while live := {game: game.observation for game in games if game.observation}:
+        chats = {str(chat): chat for chat in live.values()}
         inputs = tokenizer.apply_chat_template(
             list(chats.values()), add_generation_prompt=True, padding=True, return_tensors="pt"
         )
         output = model.generate(**inputs.to(device), max_new_tokens=task.max_new_tokens, do_sample=False)
         texts = tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
         replies = dict(zip(chats, texts, strict=True))
-        for game in live:
-            game.play(Turn(game.observation, replies[str(game.observation)]))
+        for game, chat in live.items():
+            game.play(Turn(chat, replies[str(chat)]))
     return fmean(bool(game.episode.success) for game in games)
 
 

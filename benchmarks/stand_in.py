@@ -26,7 +26,7 @@ class StandIn:
         self.keywords, self.outside_seconds = keywords, 0.0
         self.result: dict[str, Any] = {}
         self.work: Work | None = None
-        self._train, kit.train = kit.train, self.train  # type: ignore[assignment]
+        self._train, kit.train = kit.train, self.train
         if GPU:
             stand_in_for_a_t4()
             # Only the kit is told. Triton must go on compiling for the card that is there.

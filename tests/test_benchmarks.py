@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from benchmarks import runners, step, workloads
+from benchmarks import learning, runners, step, workloads
 from kit.engine.shapes import Shape
 
 
@@ -43,3 +45,15 @@ def test_the_real_rows_run_and_are_priced_for_a_t4(tiny, tmp_path, monkeypatch, 
     row = {"model": "tiny", "work": name, "details": {"kit": step._summary(timing, uneven=True)}}
     assert timing["t4_seconds"] > 0
     assert f"| {timing['t4_seconds']:.1f} |" in step._table("CPU", [row])
+
+
+def test_a_notebook_is_run_pushed_scored_plainly_and_saved_with_its_outputs(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("KIT_SHORT", "1")
+    settings = ["MODEL=some/model", "check=false", 'config={"max_completion_length": 48}']
+    saved = tmp_path / "ran.ipynb"
+    learning.main(["01", *settings, "--folder", f"some/model={tiny}", "--push", "--plain", "--save", str(saved)])
+    result = json.loads(capsys.readouterr().out)
+    assert (result["steps"], result["plain_generate"], "model.safetensors" in result["pushed"]) == (2, 0, True)
+    assert result["t4_minutes"] > 0
+    text = saved.read_text(encoding="utf-8")
+    assert ("image/png" in text, "It was cut to two steps" in text, tiny in text) == (True, True, False)

@@ -94,7 +94,7 @@ def beside_the_first(runs: list[Tested | None]) -> list[dict[str, Any] | None]:
         shared = [key for key in keys if key in run.episodes] if run and _measure(run, first) == first.judged_by else []
         alike.append(run if shared else None)
         keys = shared or keys
-    return [run and compare(run, first, keys) for run in alike]
+    return [compare(run, first, keys) if run else None for run in alike]
 
 
 def _measure(this: Tested, other: Tested) -> str | None:

@@ -21,7 +21,7 @@ from kit.report.result import whole_gain, written
 from kit.store import hub
 from kit.store.folder import METRICS, RunFolder
 from kit.training.figures import mean
-from kit.training.intervals import paired_interval
+from kit.training.intervals import paired_interval, unpaired_interval
 
 # One score for each test row, beside the model on the Hub, for the next push to be compared with.
 SCORES = "held_out.json"
@@ -67,7 +67,9 @@ def _scores_of(tested: Tested | None) -> dict[str, Any]:
     if tested is None or tested.judged_by == "judge":
         return {"format": 1}
     scores = tested.scores(sorted(tested.episodes), tested.judged_by)
-    return {"format": 1, "rows": tested.digest(), "measure": tested.judged_by, "scores": scores}
+    # Only the same rewards give scores that compare.
+    measure = "success" if tested.judged_by == "success" else f"reward {tested.info['identity']['rewards']}"
+    return {"format": 1, "rows": tested.digest(), "measure": measure, "scores": scores}
 
 
 def _would_do_harm(api: HfApi, repo: str, tested: Tested | None) -> str | None:
@@ -86,13 +88,18 @@ def _would_do_harm(api: HfApi, repo: str, tested: Tested | None) -> str | None:
     if tested is None:
         return f"{repo} holds a model with a held-out result, and this run has none to set against it"
     ours = _scores_of(tested)
-    if (ours.get("rows"), ours.get("measure")) != (rows, measure):
-        return None
-    interval = paired_interval(pushed, ours["scores"], tested.problems(sorted(tested.episodes)))
+    if ours.get("measure") != measure:
+        return f"the model in {repo} was scored by another measure, so this one may be worse"
+    if paired := ours["rows"] == rows:
+        interval = paired_interval(pushed, ours["scores"], tested.problems(sorted(tested.episodes)))
+    else:
+        interval = unpaired_interval(pushed, ours["scores"])
     if interval is None or interval[1] >= 0:
         return None
-    old, new = (written(measure.replace("reward", "mean reward"), mean(own) or 0) for own in (pushed, ours["scores"]))
-    return f"on the same test problems the model in {repo} has a {measure} of {old}, and this one of {new}"
+    column = "success" if measure == "success" else "mean reward"
+    old, new = (written(column, mean(own) or 0) for own in (pushed, ours["scores"]))
+    problems = "the same" if paired else "its own"
+    return f"on {problems} test problems the model in {repo} has a {column} of {old}, and this one of {new}"
 
 
 def _licence(api: HfApi, info: dict[str, Any]) -> dict[str, str]:

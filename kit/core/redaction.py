@@ -10,7 +10,7 @@ HIDDEN = "(hidden)"
 SHORTEST = 8
 _CREDENTIAL = re.compile(
     r"((api|access|secret|private|subscription)[-_]?key|(hf|hub|api|auth|access|bearer)[-_]?token"
-    r"|secret|password|passwd|authorization|credentials?|cookie)$",
+    r"|secret|password|passwd|authorization|(^|[-_])auth|credential|cookie)s?$",
     re.I,
 )
 # These also name columns and special tokens, as `input_key` and `EOS_TOKEN` do, so the value decides.
@@ -27,6 +27,11 @@ _remembered: set[str] = set()
 
 def is_credential(name: str, value: Any) -> bool:
     """Whether a setting holds a key. If so, that key is hidden from now on wherever it appears."""
+    is_schema = isinstance(value, Mapping) and "type" in value
+    if isinstance(value, Mapping | list | tuple) and _CREDENTIAL.search(name) and not is_schema:
+        # As in auth=(user, password). Every part is asked, so that each is remembered.
+        parts = value.values() if isinstance(value, Mapping) else value
+        return sum(is_credential(name, part) for part in parts) > 0
     if not isinstance(value, str) or not value:
         return False
     found = bool(_CREDENTIAL.search(name) or (_DOUBTFUL.search(name) and _KEY_LIKE.fullmatch(value)))

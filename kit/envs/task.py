@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from kit.core.episodes import Env, Observation, Row, Step, with_tools
-from kit.core.errors import EnvUnavailable, KitError
+from kit.core.errors import EnvUnavailable, KitError, say
 from kit.core.images import images_in, with_images, without_images
 from kit.core.options import Whole, check_options
 from kit.data import STAGE, as_prompt, split_rows
@@ -351,7 +351,10 @@ def _splits(rows: list[Row], test: Any, dev: Any, by: str | None) -> tuple[list[
     cut_test: list[Row] = []
     if rows and (test_size != 0 or dev_size != 0):
         # The seed is fixed, so that runs with different seeds are scored on the same rows.
+        count = len(rows)
         rows, cut_dev, cut_test = split_rows(rows, test=test_size, dev=dev_size, seed=0, by=by, repeats=False)
+        if left_out := count - len(rows) - len(cut_dev) - len(cut_test):
+            say(f"Left out {left_out} of the {count} rows: they repeat held-out problems.")
     if not rows:
         raise KitError("The task has no training rows. Give it more rows, or hold fewer out with test= and dev=.")
     return rows, dev if isinstance(dev, list) else cut_dev, test if isinstance(test, list) else cut_test

@@ -6,6 +6,8 @@ from typing import Any
 from kit.report.result import Figures, judged_by, result_of, whole_gain
 
 MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
+# A model that loses this much success without its grammar depends on it.
+NEEDS_GRAMMAR = 0.1
 
 
 def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None:
@@ -13,6 +15,8 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     if info["status"] == "stopped":
         return "Repeat the call or the command to resume."
     held_out = result_of(info)
+    if info["status"] == "finished" and held_out is None:
+        return "To measure a gain, hold out rows with kit.Task(test=...). For a task of one prompt, repeat its row."
     if held_out is None or not metrics:
         return None
     third = max(1, len(metrics) // 3)
@@ -22,6 +26,12 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     if low <= 0 and max(held_out.get("unscored", {}).values(), default=0) > 0.05 * held_out["n"]:
         return "Mend what left episodes unscored (run.browse() shows why), then run.evaluate()."
     if success is not None and success >= MASTERED:
+        if success <= (held_out["constant"] or 0) and not held_out.get("sampled"):
+            return "Test on more varied rows: one fixed reply does as well here, so the model may ignore its prompt."
+        if (
+            free := (held_out.get("without_grammar") or {}).get("trained")
+        ) is not None and free < success - NEEDS_GRAMMAR:
+            return "Use the model with its grammar, as its card does. To do without, add demonstrations of the format."
         return "Stop: few test problems are left to win. Push the model, or train on harder ones."
     if _paid_without_success(held_out):
         return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."
@@ -40,7 +50,7 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     if _rose(middle, late):
         return f"Extend the run, as its reward was still rising: {extend}."
     if low <= 0:
-        return f"Extend the run, as no gain shows yet: {extend}. If it stays flat, add demonstrations."
+        return f"Extend the run, as no gain shows yet: {extend}. If it stays flat, add more demonstrations or rows."
     if success is not None and success <= (held_out["constant"] or 0):
         return "Add demonstrations, with kit.Task(..., demonstrations=...): a fixed policy does as well as the model."
     if judged_by(held_out) == "judge":

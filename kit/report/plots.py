@@ -83,7 +83,8 @@ def plot_run(metrics: Metrics, info: dict[str, Any]) -> Picture:
 def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]], compared: list[dict[str, Any] | None]) -> Picture:
     """Each run is its name, metrics and run.json. `compared` sets each against the first, where that can be done."""
     figure = Picture(figsize=(12, 4.6 + 0.32 * len(runs)), layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=[3.6, 1 + 0.32 * len(runs)])
+    halves: Any = figure.subfigures(2, 1, height_ratios=[3.6, 1 + 0.32 * len(runs)])
+    above, below = halves
     reward, success = above.subplots(1, 2)
     labels = _labels([info for _, _, info in runs]) or [name for name, _, _ in runs]
     bars = []
@@ -92,7 +93,7 @@ def plot_runs(runs: Sequence[tuple[str, Metrics, dict[str, Any]]], compared: lis
         for axes, name in ((reward, "reward"), (success, "success")):
             if smooth := _plot_curve(axes, metrics, name, "", colour, raw=len(runs) < 4):
                 end = smooth.get_xydata()[-1]  # type: ignore[index]
-                axes.annotate(f" {number + 1}", end, color=colour, va="center")  # type: ignore[arg-type]
+                axes.annotate(f" {number + 1}", end, color=colour, va="center")
         _plot_dev(success if knows_success(metrics, info) else reward, info, "", colour)
         note = _difference(own, number) if own else "not comparable" if result.result_of(info) else "no result"
         bars.append((_literal(f"{number + 1}: {label}"), own["trained"] if own else 0, note, colour))

@@ -82,6 +82,8 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     trainer = "Training" if info.get("sft") or settings.get("warm_start") else "GRPO"
     if judged_by(held_out) == "success":
         yield from _gains(held_out, trainer, "points")
+        if held_out["trained"] <= (held_out["constant"] or -1) and not held_out.get("sampled"):
+            yield "The trained model does no better than the best fixed policy, which ignores the prompt."
     yield from _preferences(held_out)
     if _shows_reward(held_out) and (judged_by(held_out) != "success" or _reward_differs(held_out)):
         yield from _gains(held_out["reward"], trainer, "to the mean reward")
@@ -97,10 +99,12 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     yield from _grammar(held_out)
     if settings.get("adapter"):
         yield 'The run went on from an earlier adapter, which is the "untrained" policy.'
+    if mended := info.get("mended_at"):
+        yield f"The task's code was changed after step {mended}. Every figure is by the new code."
     if sft := info.get("sft"):
         yield f"Supervised fine-tuning (SFT) took {sft['steps']} steps on {sft['demonstrations']} demonstrations."
     if (guided := info.get("guided")) and guided["episodes"]:
-        yield f"{guided['episodes']} of {guided['of']} training episodes were guided: the expert's, not the model's."
+        yield f"{guided['episodes']} of {guided['of']} training episodes were guided: known right replies, not the model's own."
     if info.get("adapter_step", info.get("steps")) != info.get("steps"):
         yield f"The adapter is that of step {info['adapter_step']}, which did better on the dev split than the last."
 

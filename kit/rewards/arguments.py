@@ -75,9 +75,10 @@ class Signature:
         offered |= {"log_extra": functools.partial(_log_extra, batch)}
         for name, parameter in self.parameters.items():
             if name not in offered and parameter.default is parameter.empty:
+                remedy = "Name the answers' column with kit.load_rows(answer=...)" if name == "answer" else ""
                 raise KitError(
                     f'Reward "{self.name}" needs "{name}", which is no column of the rows. Their columns are '
-                    f"{', '.join(map(repr, columns))}. Rename the parameter, or add the column."
+                    f"{', '.join(map(repr, columns))}. {remedy or 'Rename the parameter, or add the column'}."
                 )
         taken = {k: v for k, v in offered.items() if k in self.parameters or (self.takes_any and k not in self.bound)}
         positional = [taken.pop(p.name, p.default) for p in self.parameters.values() if p.kind is p.POSITIONAL_ONLY]

@@ -28,9 +28,10 @@ def accepted(gold: Any, objects: bool = False) -> list[Any]:
     """The right answers in a cell: a list holds alternatives, and a blank holds none."""
     golds = gold if isinstance(gold, list | tuple) else [gold]
     if not objects and (nested := next((one for one in golds if isinstance(one, dict)), None)):
+        likely = next((name for name in nested if re.search("text|truth|value|answer$", str(name))), next(iter(nested)))
         raise KitError(
             f"The gold answer is an object with {', '.join(map(repr, nested))}. Name the part to compare with dots, "
-            f'as in kit.load_rows(..., answer="column.{list(nested)[-1]}").'
+            f'as in kit.load_rows(..., answer="ITS_COLUMN.{likely}").'
         )
     return [one for one in golds if one is not None and one == one and str(one).strip()]
 

@@ -148,7 +148,7 @@ class Judge:
             self._server["takes a schema"] = False
             return said
 
-    def _each(self, jobs: list[Callable[[], T]]) -> list[T | None]:
+    def _each(self, jobs: Sequence[Callable[[], T]]) -> list[T | None]:
         """Every job's result, or None. If all fail, the judge is down, or else was never set up rightly."""
         with ThreadPoolExecutor(self._concurrency) as pool:
             futures = [pool.submit(job) for job in jobs]

@@ -5,12 +5,14 @@ import json
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kit.core.episodes import Row
 from kit.core.errors import KitError, say
 from kit.core.images import as_json
+from kit.data import read_table
 from kit.store.folder import replacing
 
 # A spreadsheet runs a cell that starts with one of these signs, unless it is a plain number.
@@ -26,6 +28,8 @@ def writer_for(out: str | Path, source: Any) -> Callable[[list[Row]], None]:
         raise KitError(f"Predictions cannot be written to {path.name}. End its name in {', '.join(_WRITERS)}.")
     if isinstance(source, str | Path) and Path(source).expanduser().resolve() == path:
         raise KitError(f"{path} is the file of new rows. Name another file for the predictions.")
+    if path.exists() and path.stat().st_size and not _holds_predictions(path):
+        raise KitError(f"{path} holds something other than predictions. Name another file, or delete that one.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -37,6 +41,12 @@ def writer_for(out: str | Path, source: Any) -> Callable[[list[Row]], None]:
             write(rows, scratch)
 
     return save
+
+
+def _holds_predictions(path: Path) -> bool:
+    with suppress(KitError):
+        return list(read_table(path)[0])[-1] == "completion"
+    return False
 
 
 def _json_lines(rows: list[Row], path: Path) -> None:

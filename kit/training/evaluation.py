@@ -83,7 +83,7 @@ def held_out(policy: "Policy", task: Task, base: list[Record], warm: list[Record
     problems, sampled = problem_ids(task.test, by=task.split_by), has_one_prompt(task.test)
     if not sampled:
         problems = as_played(problems, *stages.values())
-    result = compare(stages, problems) | sources_of_gain(base, trained, problems) | {"sampled": sampled}
+    result: Figures = compare(stages, problems) | sources_of_gain(base, trained, problems) | {"sampled": sampled}
     judges = _judges(task)
     # A judge only ranks the rollouts of a group, so the mean of its scores says nothing.
     result["parts"] = {name: part for name, part in result["parts"].items() if name not in (*judges, FAILURE)}
@@ -106,7 +106,7 @@ def _on_equal_terms(task: Task, stages: Stages) -> Stages:
 
     def settled(record: Record) -> Record:
         reward = lowest if "failure" in record else record["reward"]
-        return record | {"success": bool(record["success"]) if known else None, "reward": reward}
+        return record | {"success": bool(record["success"]) if known and not record["lost"] else None, "reward": reward}
 
     return {stage: list(map(settled, own)) for stage, own in stages.items()}
 

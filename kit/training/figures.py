@@ -11,6 +11,7 @@ from kit.core.actions import visible_text
 from kit.core.episodes import Record
 from kit.envs.identity import digest
 from kit.rewards import exact_match, numeric_match
+from kit.rewards.gold import accepted
 from kit.training.intervals import Scores, paired_interval
 
 # The episodes of "base", "trained" and, after a supervised stage, "warm", on the same rows in the same order.
@@ -48,8 +49,8 @@ def as_played(problems: Sequence[str], *stages: Sequence[Record]) -> list[str]:
     by_opening = defaultdict(list)
     for place, records in enumerate(zip(*stages, strict=True)):
         if all(record["turns"] and not record["lost"] for record in records):
-            course = [(record["reward"], [turn["observation"] for turn in record["turns"]]) for record in records]
-            by_opening[digest(records[0]["turns"][0]["observation"])].append((problems[place], digest(course)))
+            played = [(record["reward"], [turn["observation"] for turn in record["turns"]]) for record in records]
+            by_opening[digest(records[0]["turns"][0]["observation"])].append((problems[place], digest(played)))
     joined: dict[str, str] = {}
     for (first, course), *others in by_opening.values():
         if others and all(own == course for _, own in others):
@@ -68,7 +69,7 @@ def compare(stages: Stages, problems: Sequence[Hashable]) -> Figures:
         return {stage: mean([value(record) for record in records]) for stage, records in scored.items()}
 
     success = _gain(stages, problems, lambda record: record["success"])
-    result = {"n": len(counted), "problems": len({problems[n] for n in counted})}
+    result: Figures = {"n": len(counted), "problems": len({problems[n] for n in counted})}
     result |= success if known else dict.fromkeys(success)
     parts = sorted({name for record in everything for name in record["parts"]})
     return result | {
@@ -90,8 +91,8 @@ def sources_of_gain(base: list[Record], trained: list[Record], problems: Sequenc
     if measure(base + trained) == "reward":
         unknown = dict.fromkeys(("base", "trained", "gain_ci"))
         return {"finished": finished | unknown | {"reward": own["reward"]}, "reformatted": None}
-    fixed = [base[n] for n in whole if scores([base[n], trained[n]]) == [0, 1]]
-    return {"finished": finished, "reformatted": sum(map(_states_the_answer, fixed))}
+    fixed = [(base[n], trained[n]) for n in whole if scores([base[n], trained[n]]) == [0, 1]]
+    return {"finished": finished, "reformatted": sum(_is_reformatted(*pair) for pair in fixed)}
 
 
 def by_slice(base: list[Record], trained: list[Record], column: str, field: str) -> dict[str, Figures]:
@@ -136,6 +137,14 @@ def _part(name: str) -> Callable[[Record], float]:
 
 def _taking(stages: Stages, places: list[int]) -> Stages:
     return {stage: [records[n] for n in places] for stage, records in stages.items()}
+
+
+def _is_reformatted(before: Record, after: Record) -> bool:
+    """The reward may not read the answer at all, so the trained reply must still hold it."""
+    answers = accepted(after["row"].get("answer"), objects=True)
+    reply = after["turns"][-1]["reply"].casefold() if after["turns"] else ""
+    kept = _states_the_answer(after) or any(str(answer).casefold() in reply for answer in answers)
+    return kept and _states_the_answer(before)
 
 
 def _states_the_answer(record: Record) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from statistics import fmean
+from statistics import fmean, pvariance
 
 # One score a row. None is an episode that could not be scored.
 Scores = Sequence[float | None]
@@ -54,3 +54,12 @@ def _interval(gains: list[tuple[float, Hashable]], span: float) -> tuple[float, 
     quantile = 1.96 + 2.4 / max(effective - 1, 1)
     margin = quantile * math.sqrt(squares + span**2 - total**2 / count) / count
     return max(-span, total / count - margin), min(span, total / count + margin)
+
+
+def unpaired_interval(before: Scores, after: Scores) -> list[float] | None:
+    """Of the difference between two means, where the problems are not the same."""
+    first, second = ([score for score in own if score is not None] for own in (before, after))
+    if not (first and second):
+        return None
+    margin = 1.96 * math.sqrt(pvariance(first) / len(first) + pvariance(second) / len(second))
+    return [fmean(second) - fmean(first) + side * margin for side in (-1, 1)]

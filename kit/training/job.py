@@ -103,6 +103,7 @@ class Job:
             if self.config.adapter:
                 self.policy.load_adapter(self.config.adapter)
             self._evaluate("base", "Before training")
+            progress.validate_the_best_again(self.policy, self.task)
         if self._lacks("warm") and (supervised := checkpoints.latest(self.folder.path / SFT)):
             self.policy.set_weights(supervised["weights"])
             self._evaluate("warm", "After the supervised stage")

@@ -56,7 +56,8 @@ class GRPOLoss(GRPOTrainer):
     def __init__(self, config: Config, policy: Policy, reference: Weights | None = None) -> None:
         self.config, self.policy, self.reference = config, policy, reference
         self.args = args = config.trl
-        vars(self).update({name: getattr(args, name) for name in _READ})
+        for name in _READ:
+            setattr(self, name, getattr(args, name))
         self.epsilon_low = args.epsilon
         self.epsilon_high = args.epsilon if args.epsilon_high is None else args.epsilon_high
         self.current_gradient_accumulation_steps = args.gradient_accumulation_steps

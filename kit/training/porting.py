@@ -84,7 +84,8 @@ class Ported:
 
 
 def ported(config: Mapping[str, Any], keywords: Mapping[str, Any]) -> Ported:
-    call, given = Ported(dict(config), dict(keywords)), {}
+    call = Ported(dict(config), dict(keywords))
+    given: dict[str, Any] = {}
     for options in (call.config, call.keywords):
         for name in [name for name in options if name in NAMES]:
             call.settle(given, name, options.pop(name), "a keyword")
@@ -159,7 +160,7 @@ def _sampling(call: Ported, params: Any) -> None:
 def _whole_groups(call: Ported) -> None:
     """Where TRL would refuse a step that ends inside a group, Unsloth makes a batch one group."""
     config = call.config
-    sizes = [
+    sizes: list[Any] = [
         config.get(name) for name in ("per_device_train_batch_size", "gradient_accumulation_steps", "num_generations")
     ]
     if {"steps_per_generation", "generation_batch_size"} & set(config) or not all(

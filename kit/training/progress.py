@@ -49,6 +49,15 @@ class Progress:
         say(f"{label} {self.step}, dev split: {evaluation.describe(records)}")
         return True
 
+    def validate_the_best_again(self, policy: Policy, task: Task) -> None:
+        """After a change of the rewards, which makes all earlier scores void. The policy is left with those weights."""
+        step, self.dev_scores = self.step, {}
+        if self.best:
+            policy.set_weights(self.best)
+            self.step = self.best_step
+            self.validate(policy, task, "Step")
+            self.step = step
+
     def keep_the_best(self, policy: Policy, task: Task) -> int:
         """Go back to the best weights if they beat the last on evidence. Returns the step that the policy is of."""
         if self.best and self.dev_scores and evaluation.choose(self.dev_scores, task.dev, task.split_by) != self.step:

@@ -87,7 +87,12 @@ def earlier_run(folder: RunFolder, request: Request, accept_changes: bool) -> di
             f"{folder.path} holds a run with other settings: {'; '.join(refused)}. "
             + _remedy(info, refused, "choose another output_dir for a new run")
         )
-    if info["status"] != "finished" or raised_steps(request, info):
+    if changed and info["status"] == "finished":
+        if not any(folder.path.glob("checkpoints/step-*")):
+            raise KitError(f"{folder.path} has no checkpoint left. Score it by the new code with run.evaluate().")
+        # Its result is by the old code, so it is finished again.
+        folder.update(status="stopped", held_out=None)
+    if changed or info["status"] != "finished" or raised_steps(request, info):
         _prepare(folder, as_stored(request, info), mended=bool(changed))
     return folder.info()
 

@@ -174,7 +174,7 @@ def build(options: Mapping[str, Any], plan: Plan, max_new_tokens: int, processes
         "eval_strategy": "no",
         "report_to": [name for name in trackers_of(options) if name in OTHER_TRACKERS],
     }
-    chosen = planned | dict(options) | fixed
+    chosen: dict[str, Any] = planned | dict(options) | fixed
     if alpha := chosen.pop("lora_alpha", None):
         # The kit's alpha is fixed. Under Adam, a step moves the model in proportion to alpha times the rate.
         chosen["learning_rate"] *= alpha / (SCALE * plan.lora_rank)

@@ -105,3 +105,11 @@ def test_tools_and_environments_are_played_and_no_reward_is_asked(run):
     assert isinstance(with_tools.predict(["No answer is known."])[0]["completion"], str)
     (row,) = kit.Run.open(run.path, echo_task()).predict([{"text": "Hello", "turns": 2}])
     assert (list(row), isinstance(row["completion"], str)) == (["text", "turns", "completion"], True)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.jsonl"])
+def test_only_earlier_predictions_are_written_over(tmp_path, name):
+    writer_for(tmp_path / name, [])([{"prompt": "a", "completion": "b"}])
+    writer_for(tmp_path / name, [])([{"prompt": "a", "answer": "mine"}])
+    with pytest.raises(kit.KitError, match="other than predictions"):
+        writer_for(tmp_path / name, [])

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
@@ -55,6 +56,24 @@ def test_a_model_is_not_replaced_by_a_measurably_worse_one_unless_told_to(run, f
     assert pushed() == 18
     assert main(["export", str(poor.path), "--push", "you/m", "--what", "adapter", "--force"]) == 0
     assert pushed() == 8
+
+
+@pytest.mark.parametrize(
+    ("theirs", "refusal"),
+    [
+        ({"rows": "other", "scores": [1] * 30}, "on its own test problems .* 100.0%, and this one of 40.0%"),
+        ({"rows": "other", "scores": [1, 0] * 15}, None),
+        ({"measure": "reward 0123"}, "scored by another measure"),
+    ],
+)
+def test_other_test_rows_or_another_measure_do_not_let_a_worse_model_through(run, fake_hub, tmp_path, theirs, refusal):
+    poor = scoring(run, tmp_path / "poor", 0, 8)
+    poor.push("you/m", what="adapter")
+    files = fake_hub.repos["you/m"].files
+    files["held_out.json"] = before = json.dumps(json.loads(files["held_out.json"]) | theirs).encode()
+    with pytest.raises(kit.KitError, match=refusal) if refusal else nullcontext():
+        poor.push("you/m", what="adapter")
+    assert (fake_hub.repos["you/m"].files["held_out.json"] == before) == bool(refusal)
 
 
 def test_a_model_that_got_worse_replaces_none_even_where_the_repo_has_no_scores(run, fake_hub, tmp_path):

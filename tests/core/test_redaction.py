@@ -20,6 +20,9 @@ def nothing_remembered(monkeypatch):
     "value",
     [
         {"api_key": KEY},
+        {"auth": ["me", KEY]},
+        {"basic_auth": {"user": "me", "pw": KEY}},
+        {"api_keys": (KEY,)},
         {"options": [{"judge_key": KEY}]},
         {"headers": {"X-Api-Key": KEY}},
         f"http://me:{KEY}@judge.test/v1",
@@ -39,6 +42,7 @@ def test_a_key_is_hidden(value):
     "value",
     [
         {"input_key": "problem_statement_v2", "eos_token": "<|im_end|>", "pack_tokens": 64},
+        {"tools": [{"properties": {"password": {"type": "string"}}}]},
         {"grammar": {"properties": {"password": {"type": "string"}}}},
         {"row": {"secret": "7", "prompt": "Is http://me:pw@a.test/?key=1 safe?"}, "reply": "Bearer abcdefghijkl1"},
         "Write to me@example.org, or see https://example.org/a@b?page=2&sort_key=name",

@@ -165,3 +165,9 @@ def test_null_gives_a_task_option_its_default_back(monkeypatch, word, name):
     assert main(["train", "--config", "run.yaml", word]) == 0
     (task,), _ = train.call_args
     assert (task.name, task.train) == (name, letter_task(120).train)
+
+
+def test_a_key_that_was_not_stored_is_asked_for(tmp_path, capsys):
+    (tmp_path / "config.yaml").write_text("task: ad-review\ntask_options: {api_key: (hidden)}\n")
+    assert main(["train", "--config", str(tmp_path / "config.yaml")]) == 1
+    assert "api_key held a key" in capsys.readouterr().err

@@ -249,3 +249,12 @@ def test_programs_that_loop_stay_in_the_result_as_failures(policy):
     looping = sum(record["turns"][0]["reply"] == "no" for record in played)
     assert 0 < looping < 40
     assert (result["n"], result["crashed"]["trained"], result["trained"]) == (40, looping, (40 - looping) / 40)
+
+
+def test_a_right_answer_that_became_a_wrong_one_is_no_gain_in_format():
+    def played(reply, success):
+        scored = {"success": success, "reward": float(success), "lost": None, "parts": {}, "tokens": 1}
+        return [scored | {"row": {"answer": "no"}, "turns": [{"reply": reply}]}]
+
+    found = [sources_of_gain(played("no", False), played(reply, True), [0]) for reply in ("yes", "<a>no</a>")]
+    assert [own["reformatted"] for own in found] == [0, 1]

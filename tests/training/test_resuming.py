@@ -103,6 +103,18 @@ def test_mended_code_judges_before_as_well_as_after(tiny, monkeypatch):
     assert train(tiny, **options).summary() == run.summary()
 
 
+def test_a_finished_run_is_scored_again_by_code_that_was_accepted(tiny, monkeypatch):
+    def task():
+        return letter_task(40, rewards=[paid], test=8, dev=4)
+
+    first = train(tiny, task(), output_dir="run", config={"learning_rate": 1e-9}).summary()["held_out"]
+    monkeypatch.setenv("PAID", "no")
+    run = train(tiny, task(), output_dir="run", config={"learning_rate": 1e-9}, accept_changes=True)
+    again = run.summary()["held_out"]
+    assert again["base"] == again["trained"] == 1 - first["base"] != first["base"]
+    assert ("changed after step 2" in repr(run), len(run.metrics)) == (True, 2)
+
+
 def test_evaluating_under_an_edited_reward_scores_the_base_again(tiny, monkeypatch):
     run = train(tiny, paid, config={"learning_rate": 1e-9})
     stored = run.summary()["held_out"]

@@ -9,6 +9,7 @@ from kit.app.commands import AddCommand, Result, add_json, add_task, task_option
 from kit.app.sources import find_task
 from kit.core.errors import KitError
 from kit.core.options import without_none
+from kit.core.redaction import HIDDEN
 from kit.engine.parallel.starting import launched
 from kit.envs.task import Task
 from kit.training import config_file
@@ -80,5 +81,11 @@ def _asked(args: argparse.Namespace) -> tuple[Task, dict[str, Any]]:
         raise KitError(
             "Name a task, such as ad-review or file.py:name: after the command, or as `task:` in the config."
         )
-    found = find_task(task, (options or {}) | task_options(args), url)
+    options = (options or {}) | task_options(args)
+    if hidden := [name for name, value in (options | {"env_url": url}).items() if HIDDEN in str(value)]:
+        raise KitError(
+            f"The config's {', '.join(hidden)} held a key, which was not stored. Give it again, as with "
+            f"--task-option {hidden[0]}=..., or remove it from the config."
+        )
+    found = find_task(task, options, url)
     return found, config_file.keywords_of(settings, found)

@@ -48,7 +48,7 @@ def read(path: Path) -> Notebook:
 
 
 def without_outputs(notebook: Notebook) -> Notebook:
-    cleared = {"execution_count": None, "outputs": []}
+    cleared: dict[str, Any] = {"execution_count": None, "outputs": []}
     cells = [
         own | cleared if own["cell_type"] == "code" else own for own in notebook["cells"] if own.get("id") != RAN_ON
     ]

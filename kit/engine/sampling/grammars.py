@@ -112,7 +112,7 @@ class _WithTags:
         self.eos_token_id, self.bos_token_id = plain.eos_token, None
 
     def __call__(self, text: bytes) -> list[int]:
-        tokens = []
+        tokens: list[int] = []
         for piece in self._splitter.split(text):
             tokens += [self._tags[piece]] if piece in self._tags else self._plain.tokenize_bytes(piece)
         return tokens
