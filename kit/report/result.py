@@ -104,7 +104,7 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     if sft := info.get("sft"):
         yield f"Supervised fine-tuning (SFT) took {sft['steps']} steps on {sft['demonstrations']} demonstrations."
     if (guided := info.get("guided")) and guided["episodes"]:
-        yield f"{guided['episodes']} of {guided['of']} training episodes were guided: known right replies, not the model's own."
+        yield f"{guided['episodes']} of {guided['of']} training episodes were guided: given, and not sampled."
     if info.get("adapter_step", info.get("steps")) != info.get("steps"):
         yield f"The adapter is that of step {info['adapter_step']}, which did better on the dev split than the last."
 

@@ -1,8 +1,10 @@
 """Checks on the rows: are the splits sound, and can the model see the question and write the answer?"""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from kit.core.images import images_of
 from kit.data import problem_ids, row_key
 from kit.data.parts import unseen_columns
 from kit.data.records import quoted
@@ -39,6 +41,7 @@ def check_rows(task: Task) -> Iterator[Finding]:
         )
     if task.one_turn:
         yield from _unseen(task)
+        yield from _contradictions(task)
 
 
 def check_grammar_fits(task: Task, chat: "Chat", max_new_tokens: int) -> Iterator[Finding]:
@@ -69,6 +72,20 @@ def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Ite
                 f"{row_key(leaked[0])!r:.80}, so a gain on them proves nothing. "
                 f"Remove them, or give {name}= a number and let the kit split the rows by problem.",
             )
+
+
+def _contradictions(task: Task) -> Iterator[Finding]:
+    answers = defaultdict(set)
+    for row in task.train:
+        if answer := task.gold.written(row):
+            answers[repr(row["prompt"]), repr(images_of(row))].add(answer.strip().casefold())
+    if len(disputed := [prompt for (prompt, _), own in answers.items() if len(own) > 1]) > len(answers) / 10:
+        yield Finding(
+            "warning",
+            "gold",
+            f"{len(disputed)} of {len(answers)} prompts, such as {disputed[0]:.80}, come with different answers. "
+            "Add what tells them apart to the prompt, or give each one row, with a list of its right answers.",
+        )
 
 
 def _unseen(task: Task) -> Iterator[Finding]:

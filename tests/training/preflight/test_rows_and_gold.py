@@ -6,7 +6,7 @@ import kit
 from kit.engine.sampling.chat import Chat
 from kit.rewards import choice_match, exact_match, math_answer, regex_format
 from kit.training.preflight.checks import check_task
-from kit.training.preflight.rows import check_grammar_fits
+from kit.training.preflight.rows import check_grammar_fits, check_rows
 from tests.tiny import letter_task, tiny_tokenizer
 
 NUMBERS = [{"prompt": f"Say {n} plus one in <sum></sum>.", "answer": str(n + 1)} for n in range(230)]
@@ -117,3 +117,10 @@ def after_the_working(reply, answer):
 def test_a_reward_with_tags_of_its_own_raises_no_alarm(reward, asked):
     rows = [{"prompt": f"{n}. {asked}", "answer": str(n + 1)} for n in range(600)]
     assert {finding.level for finding in check_task(kit.Task(rows, [tagged, reward])).findings} == {"ok"}
+
+
+@pytest.mark.parametrize(("second", "warned"), [("no", True), ("Yes", False)])
+def test_one_prompt_with_different_answers_is_named(second, warned):
+    rows = [{"prompt": f"Is {n} fine?", "answer": answer} for n in range(50) for answer in ("yes", second)]
+    findings = check_rows(kit.Task(rows, kit.rewards.exact_match))
+    assert any("different answers" in finding.message for finding in findings) == warned
