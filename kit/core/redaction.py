@@ -10,7 +10,7 @@ HIDDEN = "(hidden)"
 SHORTEST = 8
 _CREDENTIAL = re.compile(
     r"((api|access|secret|private|subscription)[-_]?key|(hf|hub|api|auth|access|bearer)[-_]?token"
-    r"|secret|password|passwd|authorization|(^|[-_])auth|credential|cookie)s?$",
+    r"|secret|password|passwd|pwd|passphrase|authorization|(^|[-_])(auth|login)|credential|cookie)s?$",
     re.I,
 )
 # These also name columns and special tokens, as `input_key` and `EOS_TOKEN` do, so the value decides.

@@ -23,6 +23,9 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     late, middle = metrics[-third:], metrics[-2 * third : -third]
     low, high = whole_gain(held_out) or (0, 0)
     success, extend = held_out["trained"], f"run.extend(steps={max(10, len(metrics))})"
+    teach = (
+        "Add more demonstrations" if info.get("sft") else "Add demonstrations, with kit.Task(..., demonstrations=...)"
+    )
     if low <= 0 and max(held_out.get("unscored", {}).values(), default=0) > 0.05 * held_out["n"]:
         return "Mend what left episodes unscored (run.browse() shows why), then run.evaluate()."
     if success is not None and success >= MASTERED:
@@ -35,6 +38,8 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         return "Stop: few test problems are left to win. Push the model, or train on harder ones."
     if _paid_without_success(held_out):
         return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."
+    if high < 0 and held_out["warm"] is not None and held_out["gain_ci"][1] >= 0:
+        return "Stop: SFT made the model worse. Check that the reward accepts its replies, or pass warm_start=0."
     if high < 0 or info.get("adapter_step") == 0:
         return "Stop: GRPO made the model worse. Check the reward in run.browse(), or start anew at a lower rate."
     if (held_out.get("cut_off", {}).get("trained") or 0) > OFTEN_CUT_OFF:
@@ -43,16 +48,13 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         at_the_top = low > 0 if success is None else fmean(row.get("success") or 0 for row in late) >= MOSTLY_SOLVED
         if at_the_top:
             return "Stop and push the model, or add more and harder rows: these have little left to teach."
-        return (
-            "Add demonstrations, with kit.Task(..., demonstrations=...): most groups score alike, "
-            "and GRPO cannot learn what it never samples."
-        )
+        return f"{teach}: most groups score alike, and GRPO cannot learn what it never samples."
     if _rose(middle, late):
         return f"Extend the run, as its reward was still rising: {extend}."
     if low <= 0:
         return f"Extend the run, as no gain shows yet: {extend}. If it stays flat, add more demonstrations or rows."
     if success is not None and success <= (held_out["constant"] or 0):
-        return "Add demonstrations, with kit.Task(..., demonstrations=...): a fixed policy does as well as the model."
+        return f"{teach}: a fixed policy does as well as the model."
     if judged_by(held_out) == "judge":
         return f"Read some episodes in run.browse(). If you agree with the judge, push the model or {extend}."
     return f"Stop and push the model: its reward shows no more rise. To try for more, {extend}."

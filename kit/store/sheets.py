@@ -12,24 +12,25 @@ from typing import Any
 from kit.core.episodes import Row
 from kit.core.errors import KitError, say
 from kit.core.images import as_json
-from kit.data import read_table
-from kit.store.folder import replacing
+from kit.store.folder import file_digest, replacing
 
 # A spreadsheet runs a cell that starts with one of these signs, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-+=@]")
 LONGEST_CELL = 32_767
+# In the run folder, an empty file for each file of predictions, named by its hash.
+WRITTEN = ".predictions"
 
 
-def writer_for(out: str | Path, source: Any) -> Callable[[list[Row]], None]:
-    """Asked for before the model loads, so that a bad name costs nothing."""
-    path = Path(out).expanduser().resolve()
+def writer_for(out: str | Path, source: Any, run: Path) -> Callable[[list[Row]], None]:
+    """Asked for before the model loads, so that a bad name costs nothing. It replaces only what this run wrote."""
+    path, written = Path(out).expanduser().resolve(), run / WRITTEN
     write = _WRITERS.get(path.suffix.lower())
     if write is None or path.is_dir():
         raise KitError(f"Predictions cannot be written to {path.name}. End its name in {', '.join(_WRITERS)}.")
     if isinstance(source, str | Path) and Path(source).expanduser().resolve() == path:
         raise KitError(f"{path} is the file of new rows. Name another file for the predictions.")
-    if path.exists() and path.stat().st_size and not _holds_predictions(path):
-        raise KitError(f"{path} holds something other than predictions. Name another file, or delete that one.")
+    if path.exists() and path.stat().st_size and not (written / file_digest(path)).exists():
+        raise KitError(f"{path} is not this run's own predictions, unedited. Name another file, or delete that one.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -39,14 +40,12 @@ def writer_for(out: str | Path, source: Any) -> Callable[[list[Row]], None]:
     def save(rows: list[Row]) -> None:
         with replacing(path) as scratch:
             write(rows, scratch)
+        # The run folder may be read-only.
+        with suppress(OSError):
+            written.mkdir(exist_ok=True)
+            (written / file_digest(path)).touch()
 
     return save
-
-
-def _holds_predictions(path: Path) -> bool:
-    with suppress(KitError):
-        return list(read_table(path)[0])[-1] == "completion"
-    return False
 
 
 def _json_lines(rows: list[Row], path: Path) -> None:

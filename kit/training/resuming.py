@@ -125,7 +125,8 @@ def check_extensible(folder: RunFolder, task: Task) -> None:
     if not (same_rows and base_is_current(task, folder)):
         raise KitError(
             f"The task's {'code is' if same_rows else 'rows are'} no longer what {folder.path} was trained with. "
-            "Put that back, or train on in a new run, with that folder as adapter=."
+            "Put that back. If the task took a key, which is never stored, use kit.Run.open(folder, task=task). "
+            "Or train on in a new run, with that folder as adapter=."
         )
 
 

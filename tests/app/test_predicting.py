@@ -107,9 +107,10 @@ def test_tools_and_environments_are_played_and_no_reward_is_asked(run):
     assert (list(row), isinstance(row["completion"], str)) == (["text", "turns", "completion"], True)
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.jsonl"])
-def test_only_earlier_predictions_are_written_over(tmp_path, name):
-    writer_for(tmp_path / name, [])([{"prompt": "a", "completion": "b"}])
-    writer_for(tmp_path / name, [])([{"prompt": "a", "answer": "mine"}])
-    with pytest.raises(kit.KitError, match="other than predictions"):
-        writer_for(tmp_path / name, [])
+def test_only_the_runs_own_unedited_predictions_are_written_over(tmp_path):
+    out = tmp_path / "out.jsonl"
+    for completion in "bc":
+        writer_for(out, [], tmp_path)([{"prompt": "a", "completion": completion}])
+    out.write_text(out.read_text().replace('"c"', '"my own label"'))
+    with pytest.raises(kit.KitError, match="Name another file"):
+        writer_for(out, [], tmp_path)

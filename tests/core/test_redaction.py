@@ -23,6 +23,7 @@ def nothing_remembered(monkeypatch):
         {"auth": ["me", KEY]},
         {"basic_auth": {"user": "me", "pw": KEY}},
         {"api_keys": (KEY,)},
+        {"login": ["me", KEY], "db_pwd": KEY},
         {"options": [{"judge_key": KEY}]},
         {"headers": {"X-Api-Key": KEY}},
         f"http://me:{KEY}@judge.test/v1",

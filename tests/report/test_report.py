@@ -158,6 +158,11 @@ def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
         ({}, lambda step: {"frac_reward_zero_std": 0.9, "success": 0.95}, "add more and harder rows"),
         ({"trained": 1.0, "constant": 1.0}, lambda step: {}, "one fixed reply does as well"),
         ({"trained": 1.0, "without_grammar": {"trained": 0.05}}, lambda step: {}, "Use the model with its grammar"),
+        (
+            {"warm": 0.1, "gain_ci": [-0.1, 0.1], "total_gain_ci": [-0.9, -0.5]},
+            lambda step: {},
+            "SFT made the model worse",
+        ),
         ({"constant": 0.7}, lambda step: {}, "a fixed policy does as well"),
         ({"trained": 0.1, "reward": {"gain_ci": [0.2, 0.4]}}, lambda step: {}, "Mend the reward"),
         ({"cut_off": {"trained": 0.5}}, lambda step: {}, "Raise max_new_tokens"),

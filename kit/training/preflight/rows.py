@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kit.core.images import images_of
+from kit.core.episodes import as_messages
 from kit.data import problem_ids, row_key
 from kit.data.parts import unseen_columns
 from kit.data.records import quoted
@@ -78,12 +78,13 @@ def _contradictions(task: Task) -> Iterator[Finding]:
     answers = defaultdict(set)
     for row in task.train:
         if answer := task.gold.written(row):
-            answers[repr(row["prompt"]), repr(images_of(row))].add(answer.strip().casefold())
-    if len(disputed := [prompt for (prompt, _), own in answers.items() if len(own) > 1]) > len(answers) / 10:
+            system = [message for message in as_messages(row["prompt"]) if message["role"] == "system"]
+            answers[row_key(row), repr(system)].add(answer.strip().casefold())
+    if len(disputed := [prompt for (prompt, _), own in answers.items() if len(own) > 1]) > len(answers) / 50:
         yield Finding(
             "warning",
             "gold",
-            f"{len(disputed)} of {len(answers)} prompts, such as {disputed[0]:.80}, come with different answers. "
+            f"{len(disputed)} of {len(answers)} prompts, such as {disputed[0]!r:.80}, come with different answers. "
             "Add what tells them apart to the prompt, or give each one row, with a list of its right answers.",
         )
 

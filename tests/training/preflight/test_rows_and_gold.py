@@ -121,6 +121,7 @@ def test_a_reward_with_tags_of_its_own_raises_no_alarm(reward, asked):
 
 @pytest.mark.parametrize(("second", "warned"), [("no", True), ("Yes", False)])
 def test_one_prompt_with_different_answers_is_named(second, warned):
-    rows = [{"prompt": f"Is {n} fine?", "answer": answer} for n in range(50) for answer in ("yes", second)]
+    rows = [{"prompt": f"Is {n} fine?", "answer": "yes"} for n in range(50)]
+    rows += [{"prompt": f"IS {n} FINE? ", "answer": second} for n in range(5)]
     findings = check_rows(kit.Task(rows, kit.rewards.exact_match))
     assert any("different answers" in finding.message for finding in findings) == warned
