@@ -57,7 +57,7 @@ def test_a_passage_and_options_are_shown_as_in_training():
 def test_a_spreadsheet_holds_text_and_never_a_formula(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "\t-2+3", "-5", "007", "é\x00"]
     for name in ("out.csv", "out.xlsx"):
-        writer_for(tmp_path / name, None)([{"=name": text} for text in texts])
+        writer_for(tmp_path / name, None, tmp_path)([{"=name": text} for text in texts])
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [line[0] for line in csv.reader(file)] == ["'=name", "'=1+1", "'@SUM(A1)", "'\t-2+3", *texts[3:]]
     cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "out.xlsx").active]
