@@ -56,8 +56,8 @@ def test_a_push_works_although_the_tab_fell_asleep_as_training_began(fake_hub, t
     on_colab(monkeypatch, awake.pop)
     hooks = {"on_model_loaded": lambda *_: awake.clear()}
     run = kit.train(letter_task(), tiny, output_dir=tmp_path / "run", steps=1, warm_start=0, check=False, hooks=hooks)
-    run.push("alice/model", what="adapter")
-    assert "adapter_model.safetensors" in fake_hub.repos["alice/model"].files
+    run.push("you/model", what="adapter")
+    assert "adapter_model.safetensors" in fake_hub.repos["you/model"].files
 
 
 @pytest.mark.filterwarnings("error")
