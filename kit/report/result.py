@@ -82,7 +82,7 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     trainer = "Training" if info.get("sft") or settings.get("warm_start") else "GRPO"
     if judged_by(held_out) == "success":
         yield from _gains(held_out, trainer, "points")
-        if held_out["trained"] <= (held_out["constant"] or -1) and not held_out.get("sampled"):
+        if held_out["trained"] <= (held_out.get("constant") or -1) and not held_out.get("sampled"):
             yield "The trained model does no better than the best fixed policy, which ignores the prompt."
     yield from _preferences(held_out)
     if _shows_reward(held_out) and (judged_by(held_out) != "success" or _reward_differs(held_out)):
