@@ -35,7 +35,7 @@ settings:
 
 easy_settings:
   # Some seeds learn the verdict as late as step 60, so the learning rate must not have decayed away by then.
-  steps: 120
+  steps: 100
   group_size: 32
   prompts_per_step: 6
   # Without the entropy bonus a small model settles on one verdict before it has learned to read the evidence.
