@@ -28,7 +28,14 @@ from kit.report.comparisons import Comparison, before_and_after, within_groups
 from kit.report.text import headline, replies_side_by_side
 from kit.store.folder import EPISODES, METRICS, RunFolder
 from kit.store.sheets import writer_for
-from kit.store.stored_task import base_is_current, changed_task, holds_out_the_same, restore_task, with_own_splits
+from kit.store.stored_task import (
+    base_is_current,
+    changed_task,
+    holds_out_the_same,
+    level_trained,
+    restore_task,
+    with_own_splits,
+)
 from kit.training import evaluation, figures
 from kit.training.config import OPTIONS
 from kit.training.resuming import request_behind
@@ -56,8 +63,7 @@ class Run:
         """Pass `task` where its code cannot be imported here, as when it was defined in a notebook."""
         opened = RunFolder(folder)
         info = opened.info()
-        task, small = task and with_own_splits(task, info), info["plan"]["preset"] == "small"
-        return cls(opened, task.small() if task and task.small and small else task)
+        return cls(opened, task and level_trained(with_own_splits(task, info), info))
 
     def __repr__(self) -> str:
         info = self._folder.info()
@@ -98,8 +104,9 @@ class Run:
         """
         if not check_options(without_none({"steps": steps, "minutes": minutes}), OPTIONS, "run.extend"):
             raise KitError("Say how much more to train, as in run.extend(steps=100) or run.extend(minutes=30).")
-        call = self._call or Call(request_behind(self._trained(), self.task), self._folder)
-        _check_base(self._trained())
+        info = self._trained()
+        call = self._call or Call(request_behind(info, self.task), self._folder)
+        _check_base(info)
         replace(call, request=replace(call.request, task=self.task)).extend(steps, minutes)
         return self
 

@@ -3,7 +3,7 @@
 from statistics import fmean, variance
 from typing import Any
 
-from kit.report.result import Figures, judged_by, result_of, whole_gain
+from kit.report.result import Figures, judged_by, result_of, ties_a_fixed_policy, whole_gain
 
 MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
 # A model that loses this much success without its grammar depends on it.
@@ -29,11 +29,10 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     if low <= 0 and max(held_out.get("unscored", {}).values(), default=0) > 0.05 * held_out["n"]:
         return "Mend what left episodes unscored (run.browse() shows why), then run.evaluate()."
     if success is not None and success >= MASTERED:
-        if success <= (held_out["constant"] or 0) and not held_out.get("sampled"):
+        if ties_a_fixed_policy(held_out):
             return "Test on more varied rows: one fixed reply does as well here, so the model may ignore its prompt."
-        if (
-            free := (held_out.get("without_grammar") or {}).get("trained")
-        ) is not None and free < success - NEEDS_GRAMMAR:
+        free = (held_out.get("without_grammar") or {}).get("trained")
+        if free is not None and free < success - NEEDS_GRAMMAR:
             return "Use the model with its grammar, as its card does. To do without, add demonstrations of the format."
         return "Stop: few test problems are left to win. Push the model, or train on harder ones."
     if _paid_without_success(held_out):

@@ -38,6 +38,11 @@ def whole_gain(held_out: Figures) -> list[float] | None:
     return figures.get("total_gain_ci") or figures["gain_ci"]
 
 
+def ties_a_fixed_policy(held_out: Figures) -> bool:
+    """By success. In a task of one prompt a fixed reply is the goal, so there it is no fault."""
+    return held_out["trained"] <= (held_out.get("constant") or -1) and not held_out.get("sampled")
+
+
 def heading(held_out: Figures) -> str:
     count, problems = held_out["n"], held_out.get("problems", held_out["n"])
     if held_out.get("sampled"):
@@ -82,7 +87,7 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     trainer = "Training" if info.get("sft") or settings.get("warm_start") else "GRPO"
     if judged_by(held_out) == "success":
         yield from _gains(held_out, trainer, "points")
-        if held_out["trained"] <= (held_out.get("constant") or -1) and not held_out.get("sampled"):
+        if ties_a_fixed_policy(held_out):
             yield "The trained model does no better than the best fixed policy, which ignores the prompt."
     yield from _preferences(held_out)
     if _shows_reward(held_out) and (judged_by(held_out) != "success" or _reward_differs(held_out)):

@@ -83,6 +83,11 @@ def with_own_splits(task: Task, info: dict[str, Any]) -> Task:
     return earlier if rows_digest(earlier) == info["identity"]["rows"] else task
 
 
+def level_trained(task: Task, info: dict[str, Any]) -> Task:
+    """The task, or the one that stood in for it because the run's model is small."""
+    return task.small() if task.small and info["plan"]["preset"] == "small" else task
+
+
 def holds_out_the_same(task: Task, folder: RunFolder) -> bool:
     if rows_digest(task) == folder.info()["identity"]["rows"]:
         return True

@@ -19,6 +19,7 @@ from kit.store.stored_task import (
     base_is_current,
     changed_task,
     holds_out_the_same,
+    level_trained,
     scores_otherwise,
     store_task,
     with_own_splits,
@@ -167,7 +168,7 @@ def _changes(folder: RunFolder, request: Request, most_added: float = math.inf) 
             before[name] = identity[name]
     if changed := changes(before, identity):
         return changed
-    task = _trained(request.task, info)
+    task = level_trained(request.task, info)
     if before["rows"] == UNKNOWN and not holds_out_the_same(task, folder):
         return ["rows"]
     return [RESCORED] * scores_otherwise(task, folder)
@@ -176,7 +177,7 @@ def _changes(folder: RunFolder, request: Request, most_added: float = math.inf) 
 def _prepare(folder: RunFolder, request: Request, mended: bool) -> None:
     """Record the code that the run goes on with, and drop the scores that cannot be compared with those to come."""
     info, identity = folder.info(), identity_of(request)
-    task, base = _trained(request.task, info), "evals/base.jsonl"
+    task, base = level_trained(request.task, info), "evals/base.jsonl"
     if mended:
         for name in ("base", "warm", "trained"):
             (folder.path / f"evals/{name}.jsonl").unlink(missing_ok=True)
@@ -192,10 +193,6 @@ def _prepare(folder: RunFolder, request: Request, mended: bool) -> None:
 
 def _steps_of(info: dict[str, Any]) -> int:
     return info["settings"]["steps"] or info["total_steps"]
-
-
-def _trained(task: Task, info: dict[str, Any]) -> Task:
-    return task.small() if task.small and info["plan"]["preset"] == "small" else task
 
 
 def _refused(changed: list[str], accept_changes: bool) -> list[str]:

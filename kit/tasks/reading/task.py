@@ -8,7 +8,7 @@ from typing import Any
 
 from kit.core import KitError
 from kit.envs import Task, repeatable
-from kit.tasks.common import HARDER, check_level, data_file, rewards_with
+from kit.tasks.common import HARDER, check_level, data_file, rewards_with, with_settings
 from kit.tasks.reading.documents import read_documents
 from kit.tasks.reading.env import Reading, Rules, write_reply
 from kit.tasks.reading.levels import LEVELS
@@ -48,7 +48,8 @@ def memory(
     test_texts: how many to hold out for the test.
     """
     options = {name: value for name, value in locals().items() if name != "level"}
-    small = partial(_for_a_small_model, options) if level in (None, "easy") else None
+    for_small = partial(with_settings, partial(memory, "easy", **options), DEFAULTS["small_settings"])
+    small = for_small if level in (None, "easy") else None
     level = level or "medium"
     _check(level, options)
     easy, own = level == "easy", LEVELS[level]
@@ -99,12 +100,6 @@ def memory(
         small=small,
         harder=None if documents else HARDER.get(level),
     )
-
-
-def _for_a_small_model(options: dict[str, Any]) -> Task:
-    task = memory("easy", **options)
-    task.settings, task.small = dict(DEFAULTS["small_settings"]), None
-    return task
 
 
 def _check(level: str, options: dict[str, Any]) -> None:
