@@ -50,12 +50,13 @@ class Scripted:
     def __init__(self, scripts, chat):
         self.scripts, self.chat = scripts, chat
 
-    def sample(self, contexts, seeds, decodings):
+    def sample(self, contexts, seeds, decodings, begun, stragglers):
         completions = list(map(Completion, contexts, decodings, seeds))
         for completion, seed in zip(completions, seeds, strict=True):
             episode, turn = map(int, seed.split())
             completion.tokens = [*self.chat.encode(self.scripts[episode][turn]), self.chat.end_of_turn]
             completion.masks = [None] * len(completion.tokens)
+            completion.done = True
         return completions
 
 

@@ -1,7 +1,7 @@
 """A loaded model with its sampler and learner: the fastest pair that agrees with the reference on this machine."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -69,18 +69,29 @@ class Policy:
         return replace(decoding, grammar=self.grammars(grammar))
 
     def sample(
-        self, contexts: list[list[int]], seeds: list[str], decoding: Decoding | list[Decoding]
+        self,
+        contexts: list[list[int]],
+        seeds: list[str],
+        decoding: Decoding | list[Decoding],
+        begun: Sequence[Completion] = (),
+        stragglers: int = 0,
     ) -> list[Completion]:
-        """One for each context. Out of memory, it tries again with a smaller KV cache, and the same random draws."""
+        """Those that were `begun`, and then one for each context. Up to `stragglers` may come back unfinished.
+
+        Out of memory, it tries again with a smaller KV cache, and the same random draws.
+        """
         decodings = decoding if isinstance(decoding, list) else [decoding] * len(contexts)
+        completions = [*begun, *map(Completion, contexts, decodings, seeds)]
         while True:
-            completions = list(map(Completion, contexts, decodings, seeds))
             try:
-                self.sampler.complete(completions)
+                if isinstance(self.sampler, FastSampler):
+                    self.sampler.complete(completions, stragglers)
+                else:
+                    self.sampler.complete(completions)
                 return completions
             except torch.OutOfMemoryError:
-                pass
-            if self.sampler.cache_tokens <= max(map(len, contexts)):
+                completions = [Completion(own.context, own.decoding, own.seed) for own in completions]
+            if self.sampler.cache_tokens <= max(len(own.context) for own in completions):
                 raise KitError(f"One completion alone runs out of memory. {self._memory_remedy()}")
             self.sampler.cache_tokens //= 2
             self.free_memory()
@@ -154,6 +165,7 @@ class Policy:
             else:
                 # The T4's prices leave out what binds this tier, its kernel launches, so its work is counted apart.
                 decoder = GenericDecoder(self.model, dtype, copy(self.work), recurrent)
+                decoder.static = not (self.shape.experts or self.shape.rescales_at)
         except Unsupported as reason:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
             return False

@@ -1,4 +1,7 @@
-"""Playing episodes: all of them a turn at a time, so that each turn is one batch for the sampler."""
+"""Playing episodes side by side, in rounds: the sampler writes a batch of replies, and their environments answer.
+
+Which replies share a round depends on their lengths and never on the clock, so a run repeats exactly.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -30,7 +33,7 @@ class Policy(Protocol):
     chat: Any
     longest_context: int
 
-    def sample(self, contexts: list[list[int]], seeds: list[str], decoding: Any) -> list[Any]: ...
+    def sample(self, contexts: Any, seeds: Any, decoding: Any, begun: Any, stragglers: int) -> list[Any]: ...
 
 
 def roll_out(
@@ -43,7 +46,7 @@ def roll_out(
     as_they_end = task.concurrency and not task.one_turn and not (task.scorer and task.scorer.is_relative)
     grade = partial(_grade, task, strict=False)
     with _closing(task, games):
-        _play(task, games, partial(_sampled, policy, task, decoding), before, grade if as_they_end else None)
+        _play(task, games, partial(_sampled, policy, task, decoding, {}), before, grade if as_they_end else None)
         if not as_they_end:
             grade(games)
     _assign_blame(task, games, before)
@@ -108,10 +111,11 @@ def _play(
         live = [game for game in live if game.observation is not None]
 
 
-def _sampled(policy: Policy, task: Task, decoding: Any, games: list[Game]) -> Moves:
+def _sampled(policy: Policy, task: Task, decoding: Any, begun: dict[Game, Any], games: list[Game]) -> Moves:
+    """`begun` holds the completions that one round leaves to the next."""
     longest = task.longest_context(policy.longest_context)
     waiting, contexts, decodings = [], [], []
-    for game in games:
+    for game in [game for game in games if game not in begun]:
         turns = game.episode.turns
         try:
             context = policy.chat.context(game.observation, turns[-1] if turns else None)
@@ -131,8 +135,15 @@ def _sampled(policy: Policy, task: Task, decoding: Any, games: list[Game]) -> Mo
         if not turns:
             game.episode.lost = f"its prompt and reply would pass the {longest} tokens of a context"
     seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
-    moves = {}
-    for game, completion in zip(waiting, policy.sample(contexts, seeds, decodings) if waiting else [], strict=True):
+    waiting, moves = [*begun, *waiting], {}
+    # An episode need not wait for the longest reply. But more rounds are dear where each waits for another machine.
+    stragglers = len(waiting) // 2 if task.max_turns > 1 and not (task.is_remote or task.images) else 0
+    completions = policy.sample(contexts, seeds, decodings, [*begun.values()], stragglers) if waiting else []
+    begun.clear()
+    for game, completion in zip(waiting, completions, strict=True):
+        if not completion.done:
+            begun[game] = completion
+            continue
         assert game.observation is not None
         text = policy.chat.text(completion.tokens, continued=bool(game.reply_so_far))
         turn = Turn(

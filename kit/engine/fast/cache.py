@@ -36,7 +36,7 @@ class Cache:
             for old, new in zip(earlier, self.stores, strict=True):
                 new[:, : old.shape[1]] = old
         outgrown = self.graphs is None or longest > self.graphs.longest
-        if isinstance(self.decoder, Decoder) and self.decoder.tuned and outgrown:
+        if self.decoder.static and self.decoder.tuned and outgrown:
             from kit.engine.fast.graphs import DecodeGraphs
 
             self.graphs = DecodeGraphs(self.decoder, self.stores, ROW_COUNTS[-1], lanes, 2 * longest)

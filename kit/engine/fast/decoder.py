@@ -22,6 +22,8 @@ from kit.engine.vision import Patch
 
 # Takes a layer's index and its raw queries, keys and values. Gives the result, and notes for a backward pass.
 Attend = Callable[[int, Tensor], tuple[Tensor, Any]]
+# Takes queries, a layer's store and its sliding window, if any. Gives each row's attention along its path.
+Read = Callable[..., Tensor]
 _PRODUCTS = (
     ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
     ("self_attn.o_proj",),
@@ -52,6 +54,9 @@ class Unsupported(Exception):
 
 
 class Decoder:
+    # No shape or branch depends on a tensor's values, so a decode step can be recorded as a CUDA graph.
+    static = True
+
     def __init__(self, model: Any, dtype: torch.dtype, work: Work) -> None:
         self.work = work
         causal_lm = model.get_base_model()
@@ -149,6 +154,15 @@ class Decoder:
             return attention(self.rotate(index, qkv, rotation, stores[index], slots), stores[index])
 
         return self.forward(x, attend)
+
+    def decode(self, tokens: Tensor, positions: Tensor, slots: Tensor, stores: list[Tensor], read: Read) -> Tensor:
+        """As `prefill`, from tensors that are already on the GPU."""
+        rotation = self.rotation(positions[:, None].expand(-1, 3))
+
+        def attend(index: int, qkv: Tensor) -> tuple[Tensor, None]:
+            return read(self.rotate(index, qkv, rotation, stores[index], slots), stores[index]), None
+
+        return self.forward(self.embed(tokens), attend)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         """The final hidden state of each embedding. `update.hidden_states` gives it with gradients."""

@@ -13,22 +13,33 @@ from kit.engine.fast import kernels
 BY_HEAD, BY_GROUP = (32, 2), (64, 4)
 
 
-def attend_to_cache(queries: Tensor, store: Tensor, positions: Tensor, lanes: Tensor, paths: Tensor) -> Tensor:
+def attend_to_cache(
+    queries: Tensor, store: Tensor, window: int | None = None, *, positions: Tensor, lanes: Tensor, paths: Tensor
+) -> Tensor:
     (rows, heads, width), key_heads, out = queries.shape, store.shape[2], torch.empty_like(queries)
     grouped = kernels.has_fast_dot(queries) and heads <= 16 * key_heads
     kernel, (keys, warps) = (_by_group, BY_GROUP) if grouped else (_by_head, BY_HEAD)
     kernel[key_heads if grouped else heads, rows](
         *(queries, store[0], store[1], positions, lanes, paths, paths.stride(0), out),
-        *(width**-0.5, keys, heads, key_heads, *kernels.padded(width)),
+        *(width**-0.5, keys, window, heads, key_heads, *kernels.padded(width)),
         num_warps=warps,
     )
     return out.flatten(1)
 
 
+@triton.jit
+def _in_view(position, lane, paths, path_stride, WINDOW: tl.constexpr):
+    """Where the slots that a row attends to begin, and how many they are."""
+    path, length = paths + tl.load(lane) * path_stride, tl.load(position) + 1
+    if WINDOW is not None:
+        path, length = path + tl.maximum(length - WINDOW, 0), tl.minimum(length, WINDOW)
+    return path, length
+
+
 @triton.jit(do_not_specialize=["path_stride"])
 def _by_group(
     queries, keys, values, positions, lanes, paths, path_stride, out,
-    SCALE: tl.constexpr, KEYS: tl.constexpr,
+    SCALE: tl.constexpr, KEYS: tl.constexpr, WINDOW: tl.constexpr,
     HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     """The heads that share a key read it once. They are padded to 16, the least that `tl.dot` takes."""
@@ -41,8 +52,7 @@ def _by_group(
     places = (row * HEADS + head * (HEADS // KEY_HEADS) + members) * WIDTH + own
     present = (members < HEADS // KEY_HEADS) & (own < WIDTH)
     query = tl.load(queries + places, present, 0)
-    length = tl.load(positions + row) + 1
-    path = paths + tl.load(lanes + row) * path_stride
+    path, length = _in_view(positions + row, lanes + row, paths, path_stride, WINDOW)
     highest, total, mixed = (
         tl.full([16], -1e30, tl.float32),
         tl.zeros([16], tl.float32),
@@ -65,13 +75,12 @@ def _by_group(
 @triton.jit(do_not_specialize=["path_stride"])
 def _by_head(
     queries, keys, values, positions, lanes, paths, path_stride, out,
-    SCALE: tl.constexpr, KEYS: tl.constexpr,
+    SCALE: tl.constexpr, KEYS: tl.constexpr, WINDOW: tl.constexpr,
     HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     head, row, own = tl.program_id(0), tl.program_id(1), tl.arange(0, PADDED)
     query = SCALE * tl.load(queries + (row * HEADS + head) * WIDTH + own, own < WIDTH, 0).to(tl.float32)
-    length = tl.load(positions + row) + 1
-    path = paths + tl.load(lanes + row) * path_stride
+    path, length = _in_view(positions + row, lanes + row, paths, path_stride, WINDOW)
     columns = head // (HEADS // KEY_HEADS) * WIDTH + own
     # A running softmax for each of the KEYS lanes, joined once at the end: the loop needs no sum across warps.
     highest = tl.full([KEYS], -1e30, tl.float32)

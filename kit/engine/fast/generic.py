@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from kit.engine.fast.attention import TreeAttention
+from kit.engine.fast.decoder import Read
 from kit.engine.fast.tree import Segment, Tree
 from kit.engine.fast.work import Work
 from kit.engine.sampling.distribution import to_device
@@ -24,8 +26,10 @@ class GenericDecoder:
         self.body, self.lm_head = model.get_base_model().get_decoder(), model.get_output_embeddings()
         self.device = self.lm_head.weight.device
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        # With a GPU's ragged attention, or masked in plain torch.
+        # With a GPU's ragged attention and CUDA graphs, or masked in plain torch.
         self.tuned = False
+        # Routing to experts, or rescaling the rotation, reads a tensor's values, which a graph cannot record.
+        self.static = False
         AttentionInterface.register(ATTENTION, _attention)
         AttentionMaskInterface.register(ATTENTION, sdpa_mask)
         self.body.config._attn_implementation = ATTENTION
@@ -43,6 +47,17 @@ class GenericDecoder:
     def prefill(self, tree: Tree, segments: list[Segment], stores: list[Tensor]) -> Tensor:
         return self._forward(tree, _Pass(self, segments, stores))
 
+    def decode(self, tokens: Tensor, positions: Tensor, slots: Tensor, stores: list[Tensor], read: Read) -> Tensor:
+        """As `prefill`, from tensors that are already on the GPU."""
+        # In training mode a checkpointed layer reads the random state, which a graph cannot record either.
+        self.model.eval()
+        slots, waiting = slots.long(), iter(stores)
+
+        def attend(queries: Tensor, pairs: Tensor, window: int | None) -> Tensor:
+            return read(queries, next(waiting).index_copy_(1, slots, pairs), window)
+
+        return self._run(tokens.long(), positions.long(), SimpleNamespace(attend=attend, dtype=self.dtype))
+
     def hidden_states(self, tree: Tree, segments: list[Segment]) -> Tensor:
         return self._forward(tree, _Pass(self, segments))
 
@@ -52,7 +67,7 @@ class GenericDecoder:
         return (logits / cap).tanh() * cap if cap else logits
 
     def autocast(self) -> AbstractContextManager:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False)
 
     @cached_property
     @torch.no_grad()
@@ -65,7 +80,11 @@ class GenericDecoder:
 
     def _forward(self, tree: Tree, tree_pass: "_Pass") -> Tensor:
         columns = [[own[node] for node in tree_pass.nodes] for own in (tree.tokens, tree.positions)]
-        tokens, positions = to_device(columns, self.device)[:, None]
+        tokens, positions = to_device(columns, self.device)
+        return self._run(tokens, positions, tree_pass)
+
+    def _run(self, tokens: Tensor, positions: Tensor, tree_pass: Any) -> Tensor:
+        tokens, positions = tokens[None], positions[None]
         # Given a mask of four axes, transformers builds none of its own.
         unread = tokens.new_empty(1, 1, 0, 0)
         with self.autocast():
@@ -79,25 +98,21 @@ class _Pass:
     """The new nodes of some segments, on their way through the layers. With `stores` they join the KV cache."""
 
     def __init__(self, decoder: GenericDecoder, segments: list[Segment], stores: list[Tensor] | None = None) -> None:
-        self.decoder, self.segments, self.stores = decoder, segments, stores
+        self.decoder, self.segments, self.stores, self.dtype = decoder, segments, stores, decoder.dtype
         self.nodes = [node for segment in segments for node in segment.fresh]
         self.layouts: list[torch.Size] = []
         self._slots = to_device(self.nodes, decoder.device)
         self._longest = max(len(segment.path) for segment in segments)
         self._attentions: dict[tuple[int | None, int], TreeAttention] = {}
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
-        """Each is [1, heads, nodes, width]."""
-        # The tree's attention divides by the root of the width, whatever the model's own scale is.
-        queries = (query[0] * (scale * query.shape[-1] ** 0.5)).transpose(0, 1).to(self.decoder.dtype).contiguous()
-        pairs = torch.cat([key, value]).transpose(1, 2).to(self.decoder.dtype).contiguous()
+    def attend(self, queries: Tensor, pairs: Tensor, window: int | None) -> Tensor:
         attention = self._attention(window if window and window < self._longest else None, pairs.shape[2])
         if self.stores is None:
             attended = _Differentiable.apply(attention, queries, pairs)
         else:
             attended, _ = attention(queries, self.stores[len(self.layouts)].index_copy_(1, self._slots, pairs))
         self.layouts.append(pairs.shape[2:])
-        return attended.view(1, *queries.shape)
+        return attended
 
     @cached_property
     def rows(self) -> tuple[Tensor, Tensor]:
@@ -137,7 +152,12 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if tree_pass is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
-    return tree_pass.attend(query, key, value, options["scaling"], options.get("sliding_window")), None
+    # Each comes as [1, heads, nodes, width]. The kit divides by the root of the width, whatever the model's scale is.
+    queries = (
+        (query[0] * (options["scaling"] * query.shape[-1] ** 0.5)).transpose(0, 1).to(tree_pass.dtype).contiguous()
+    )
+    pairs = torch.cat([key, value]).transpose(1, 2).to(tree_pass.dtype).contiguous()
+    return tree_pass.attend(queries, pairs, options.get("sliding_window")).view(1, *queries.shape), None
 
 
 def _give_sequences_their_own_rows(layer: Any, recurrent: Any) -> None:

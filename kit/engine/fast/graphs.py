@@ -1,21 +1,25 @@
 """The decode step as one CUDA graph. A row is a new node, so a run of forced tokens goes through in one step."""
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import torch
 
 from kit.engine.fast.decoder import Decoder
 from kit.engine.fast.decoding import attend_to_cache
+from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.tree import Segment, Tree
 
 # cuBLAS keeps a workspace for every stream that it has seen, so there is one for all recordings.
 _STREAM = torch.cuda.Stream()
 # A decoder's latest graphs outlive their cache, never to run again, so that the next ones can reuse their memory.
-_RECORDED: WeakKeyDictionary[Decoder, dict[int, torch.cuda.CUDAGraph]] = WeakKeyDictionary()
+_RECORDED: WeakKeyDictionary[Decoder | GenericDecoder, dict[int, torch.cuda.CUDAGraph]] = WeakKeyDictionary()
 
 
 class DecodeGraphs:
-    def __init__(self, decoder: Decoder, stores: list[torch.Tensor], rows: int, lanes: int, longest: int) -> None:
+    def __init__(
+        self, decoder: Decoder | GenericDecoder, stores: list[torch.Tensor], rows: int, lanes: int, longest: int
+    ) -> None:
         self.decoder, self.stores, self.longest = decoder, stores, longest
         # A row's token, position, rotary shift, slot and lane; and for each lane, the slots of its sequence.
         self._host_rows = torch.zeros(5, rows, dtype=torch.int32).pin_memory()
@@ -67,13 +71,6 @@ class DecodeGraphs:
         return graph, hidden
 
     def _forward(self, count: int) -> torch.Tensor:
-        decoder = self.decoder
         tokens, positions, shifts, slots, lanes = self._rows[:, :count]
-        rotation = decoder.rotation((positions + shifts)[:, None].expand(-1, 3))
-
-        def attend(index: int, qkv: torch.Tensor) -> tuple[torch.Tensor, None]:
-            store = self.stores[index]
-            queries = decoder.rotate(index, qkv, rotation, store, slots)
-            return attend_to_cache(queries, store, positions, lanes, self._paths), None
-
-        return decoder.forward(decoder.embed(tokens), attend)
+        read = partial(attend_to_cache, positions=positions, lanes=lanes, paths=self._paths)
+        return self.decoder.decode(tokens, positions + shifts, slots, self.stores, read)

@@ -37,7 +37,8 @@ class FastSampler:
             self.cache.release()
 
     @torch.no_grad()
-    def complete(self, completions: list[Completion]) -> None:
+    def complete(self, completions: list[Completion], stragglers: int = 0) -> None:
+        """It may leave so many unfinished. A later call takes them up, from the prefixes that are kept."""
         if not self.tree:
             self.decoder.refresh()
         waiting = [c for c in completions if not c.done]
@@ -47,10 +48,16 @@ class FastSampler:
             if waiting and len(live) <= REFILL_AT * width:
                 refilled = self._refilled(live, waiting)
                 live, waiting, width = refilled, waiting[len(refilled) - len(live) :], len(refilled)
-            if live:
-                live = self._step(live)
-            else:
+            if waiting:
+                # The cache is tight, so their prefixes might not last until then.
+                stragglers = 0
+            if not live:
                 self.tree = Tree()
+                continue
+            live = self._step(live)
+            if stragglers and len(live) <= stragglers:
+                return
+            live = list(map(self._advanced, live))
 
     def _refilled(self, live: list[Lane], waiting: list[Completion]) -> list[Lane]:
         """The wave, with as many more completions as the cache can see to their longest end."""
@@ -83,11 +90,12 @@ class FastSampler:
         wanted = [node for node, *_ in rows]
         hidden = self.cache.compute(self.tree, {lane.number: lane.segment for lane in live}, wanted)
         extend([lane.completion for lane in live], self.decoder.head(hidden), index)
-        return [
-            Lane(number, c, self.tree.extend(segment.path, c.tokens[len(segment.path) - len(c.context) :]))
-            for number, c, segment in live
-            if not c.done
-        ]
+        return [lane for lane in live if not lane.completion.done]
+
+    def _advanced(self, lane: Lane) -> Lane:
+        """With nodes for its latest tokens, which the next step computes."""
+        _, completion, (path, _) = lane
+        return lane._replace(segment=self.tree.extend(path, completion.tokens[len(path) - len(completion.context) :]))
 
 
 def _to_write(completion: Completion) -> int:

@@ -16,7 +16,7 @@ from kit.engine.policy import Policy
 from kit.engine.sampling.distribution import extend
 from kit.engine.sampling.reference import ReferenceSampler
 from kit.envs.rollouts import roll_out
-from tests.tiny import echo_task, tiny_model, tiny_policy
+from tests.tiny import Echo, echo_task, tiny_model, tiny_policy
 
 FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "smollm3"]
 GRAMMARS = [None, "[a-f]{2}-x=[0-9]", ["yes", "no", "not now"]]
@@ -149,6 +149,28 @@ def test_a_wave_is_refilled_as_completions_end_and_each_is_as_if_alone(tiny, mon
     # Four waves, each as long as its longest, would take 96 steps.
     assert max(widths) == 4
     assert len(widths) < 60
+
+
+@pytest.mark.parametrize("grammar", ["[a-z]{30}", "([a-z]{2}-and-){9}"])
+def test_an_episode_goes_on_without_waiting_for_the_longest_reply(tiny, monkeypatch, grammar):
+    class Uneven(Echo):
+        def reset(self, row):
+            self.long_turn = row["number"] % 4
+            return super().reset(row)
+
+    def grammar_of(env):
+        return grammar if env.left == env.long_turn + 1 else "[a-z]{2}"
+
+    rows = [{"text": f"number {n}", "turns": 4, "number": n} for n in range(8)]
+    task, policy, steps = kit.Task(rows, env=Uneven, max_turns=4, test=0, dev=0), tiny_policy(tiny), []
+    monkeypatch.setattr(sampler, "extend", lambda *args: steps.append(1) or extend(*args))
+    decoding = policy.decoding(40, grammar_of, temperature=0.8)
+    going_on = roll_out(policy, task, rows, decoding, "seed")
+    fewer, task.is_remote = len(steps), True
+    policy.sampler.forget()
+    assert tokens(roll_out(policy, task, rows, decoding, "seed")) == tokens(going_on)
+    assert fewer < 0.7 * (len(steps) - fewer)
+    assert_learners_agree(policy, going_on)
 
 
 def test_equal_contexts_keep_their_own_grammars(tiny):

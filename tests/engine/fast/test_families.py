@@ -9,6 +9,8 @@ import transformers as hf
 import kit
 from kit.engine.families import FAMILIES
 from kit.engine.fast import recurrent
+from kit.engine.fast.attention import TreeAttention
+from kit.engine.fast.tree import Tree
 from kit.engine.policy import Policy
 from kit.engine.sampling.reference import ReferenceSampler
 from kit.engine.shapes import read_shape
@@ -108,6 +110,20 @@ def test_the_generic_tier_in_16_bits(tmp_path, family):
     assert_learners_agree(policy, play(policy, rows=range(1)), 0.1)
 
 
+@pytest.mark.parametrize("family", ["gemma4_text", "phi3", "ministral3", "granite"])
+@torch.no_grad()
+def test_the_step_that_a_gpu_records_equals_the_prefill(tmp_path, family):
+    decoder, tree = tiny_policy(checkpoint(tmp_path, family)).learner.decoder, Tree()
+    decoder.refresh()
+    segment, places = tree.extend([], list(range(5, 25))), torch.arange(20, dtype=torch.int32)
+
+    def read(queries, store, window=None):
+        return TreeAttention([segment], torch.float32, places.device, False, False, window)(queries, store)[0]
+
+    stepped = decoder.decode(places + 5, places, places.long(), decoder.allocate(20), read)
+    torch.testing.assert_close(stepped, decoder.prefill(tree, [segment], decoder.allocate(20)))
+
+
 def test_a_model_that_rescales_its_rotation_is_fast_only_below_that_length(tmp_path):
     rope = {"rope_type": "longrope", "rope_theta": 500.0, "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
     model = tiny_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=1000)
@@ -128,10 +144,12 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", ["gemma3_text", "phi3", "qwen3_5_text", "granite"])
+@pytest.mark.parametrize("family", TEXT)
 def test_on_a_gpu(tmp_path, family):
     if family != "granite" and "unsloth" in sys.modules:
         pytest.skip("importing Unsloth has replaced these layers: run this file by itself")
     policy = tiny_policy(checkpoint(tmp_path, family), kit.detect())
     assert policy.learner.decoder.tuned
     assert_learners_agree(policy, play(policy), 0.1)
+    if not FAMILIES[family].recurrent:
+        assert bool(policy.sampler.cache.graphs) != bool(policy.shape.experts)
