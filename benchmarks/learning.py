@@ -40,6 +40,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--note", default="", help="more for the saved notebook to say of how it ran")
     parser.add_argument("--push", action="store_true", help="to a local stand-in for the Hub")
     parser.add_argument("--plain", action="store_true", help="also score the merged model by plain generate")
+    parser.add_argument("--own-kernels", action="store_true", help="this GPU's attention kernels, not a T4's: faster")
     parser.add_argument("--folder", action="append", default=[], metavar="NAME=PATH", help="for a Hub model or data")
     parser.add_argument("--work", type=Path, help="where to run, and leave the run; by default a temporary folder")
     args = parser.parse_args(words)
@@ -63,7 +64,7 @@ def _run(args: argparse.Namespace, work: Path, environment: dict[str, str], path
     cells, ids = list(notebook.cells), [cell.id for cell in notebook.cells]
     cells[ids.index("settings")].source += "".join(f"\n{k} = {v!r}" for k, v in given.items() if k.isupper())
     keywords, trained = {name: value for name, value in given.items() if not name.isupper()}, ids.index("train") + 1
-    before = f"from benchmarks.stand_in import StandIn\n_stand_in = StandIn({keywords!r})"
+    before = f"from benchmarks.stand_in import StandIn\n_stand_in = StandIn({keywords!r}, {args.own_kernels})"
     after = f"import json, pathlib\npathlib.Path({RESULT!r}).write_text(json.dumps(_stand_in.result))"
     code = nbformat.v4.new_code_cell
     notebook.cells = [code(before), *cells[:trained], code(after), *cells[trained:] * bool(args.save)]

@@ -23,8 +23,10 @@ PLAIN_GRPO: dict[str, Any] = {"warm_start": False, "guidance": False, "revisit":
 Timing = dict[str, Any]
 
 
-def stand_in_for_a_t4() -> None:
+def stand_in_for_a_t4(own_kernels: bool = False) -> None:
     torch.cuda.set_per_process_memory_fraction(T4.vram_gib * GIB / torch.cuda.mem_get_info()[1])
+    if own_kernels:
+        return
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
     from kit.engine.fast import kernels

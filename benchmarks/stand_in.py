@@ -22,13 +22,13 @@ OUTSIDE_THE_MODEL = ("_call", "_grade", "run_tools")
 class StandIn:
     """`keywords` are laid over those of the notebook's first `kit.train`, whose figures become `result`."""
 
-    def __init__(self, keywords: dict[str, Any]) -> None:
+    def __init__(self, keywords: dict[str, Any], own_kernels: bool = False) -> None:
         self.keywords, self.outside_seconds = keywords, 0.0
         self.result: dict[str, Any] = {}
         self.work: Work | None = None
         self._train, kit.train = kit.train, self.train
         if GPU:
-            stand_in_for_a_t4()
+            stand_in_for_a_t4(own_kernels)
             # Only the kit is told. Triton must go on compiling for the card that is there.
             for name, module in list(sys.modules.items()):
                 if name.split(".")[0] == "kit" and vars(module).get("detect") is detect:

@@ -281,7 +281,11 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
     longest = max(FULL_PACK[draft.device], 2 * lengths.prompt)
     sizes = [size for size in range(step, 0, -1) if step % size == 0 and (size % group == 0 or group % size == 0)]
-    sizes = [fixed["batch_size"]] if "batch_size" in fixed else [s for s in sizes if tokens(s) <= longest] or [1]
+    # Checkpointed, a token takes little memory, so there may be room for a whole group to share its prompt.
+    checkpointed = [size for size in sizes if tokens(size) <= longest or size <= (group if sharing else 1)]
+    sizes = [size for size in sizes if tokens(size) <= longest] or [1]
+    if "batch_size" in fixed:
+        sizes = checkpointed = [fixed["batch_size"]]
     wanted = tokens(step)
     if lengths.turns > 1:
         # Each turn reuses the prefixes of the one before.
@@ -293,7 +297,7 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     large = draft.hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * wanted * shape.cache_values() > GIB / 2
     keeps = (False,) if large else (True, False)
     ways = [(size, False, keep, wanted if keep else tokens(group)) for size in sizes for keep in keeps]
-    ways += [(size, True, False, tokens(group)) for size in sizes] + [(sizes[-1], True, False, tokens(1))]
+    ways += [(size, True, False, tokens(group)) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
     options = []
     for size, checkpointing, keep, least in ways:
         option = replace(draft, batch_size=size, pack_tokens=tokens(size), gradient_checkpointing=checkpointing)

@@ -14,6 +14,7 @@ from kit.training.preflight.trial import try_a_step
 # Of the time that is left once the evaluations are paid for, the supervised stage may take this much.
 SFT_SHARE = 0.7
 DEV_EVALUATIONS = 4
+TRIAL_SHARE = 0.02
 # Estimates err, and replies lengthen. Past this, a call is taken to hang.
 OVERRUN, GRACE_SECONDS = 1.25, 20
 
@@ -51,8 +52,8 @@ class Budget:
         trials: list[float] = []
         for attempt in (1, 2):
             trials.append(try_a_step(self.config, self.policy, attempt).seconds)
-            # Another trial would leave no room for a real step, or change nothing.
-            if not 2 * trials[-1] < self._left_for_steps() < 2 * (steps or 10**9) * trials[-1]:
+            # Another trial would cost too much of the time, or change nothing.
+            if not trials[-1] / TRIAL_SHARE < self._left_for_steps() < 2 * (steps or 10**9) * trials[-1]:
                 break
         # Time has gone on an evaluation by now, so there is always a step.
         allowed = max(self._left_for_steps(), fmean(trials))

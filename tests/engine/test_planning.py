@@ -69,7 +69,7 @@ def test_the_default_model_suits_the_hardware():
 def test_long_replies_bring_checkpointing_before_a_refusal(model):
     task = kit.Task([{"prompt": "q"}], lambda completion: 0.0, max_new_tokens=6000)
     plan = kit.plan(model("8B"), T4, task)
-    assert (plan.gradient_checkpointing, plan.batch_size, plan.keep_cache) == (True, 1, False)
+    assert (plan.gradient_checkpointing, plan.batch_size, plan.keep_cache) == (True, 2, False)
 
 
 def test_anything_can_be_overridden_and_the_kit_does_the_arithmetic(model):

@@ -50,9 +50,9 @@ def with_code(code):
     return write_call("edit_file", path="main.py", content=f"{broken}\n{code}\n")
 
 
-def test_there_are_over_200_distinct_faults_in_over_20_projects():
+def test_there_are_over_800_distinct_faults_in_over_70_projects():
     broken = {str(program.files([index])) for program in EVERY_PROJECT for index in range(len(program.faults))}
-    assert (len(EVERY_PROJECT), len(broken)) == (24, 288)
+    assert (len(EVERY_PROJECT), len(broken)) == (72, 877)
 
 
 @pytest.mark.parametrize("program", EVERY_PROJECT, ids=lambda program: program.name)

@@ -26,6 +26,9 @@ settings:
 # model would never have to write by itself. Above the easy level they also teach it to aim.
 small_settings:
   warm_start: 300
+  steps: 15
+  prompts_per_step: 8
+  config: {temperature: 0.7, learning_rate: 3.0e-5}
 
 small_easy_settings:
   warm_start: 30

@@ -19,7 +19,9 @@ from kit.tasks.screen.layouts import SIDES, SIZES, layout_row, side_click
 # The 3B model of this family is not licensed for commercial use.
 T4_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
 DEFAULTS = data_file("screen/defaults.yaml")
-TRAIN_LAYOUTS, DEV_LAYOUTS, TEST_LAYOUTS = 1200, 64, 200
+# Aiming is learned from many pictures, so above the easy level the supervised stage sees none twice.
+TRAIN_LAYOUTS = {"easy": 1200, "medium": 4000, "hard": 1200}
+DEV_LAYOUTS, TEST_LAYOUTS = 64, 200
 # Each split of each seed has this many layout numbers to itself.
 LAYOUTS_APART = 1_200_000
 
@@ -81,7 +83,7 @@ def desktop(
         judge=make_judge(judge, judge_model) if judge else None,
     )
     if level:
-        counts = TRAIN_LAYOUTS, min(DEV_LAYOUTS, test_cases), test_cases
+        counts = TRAIN_LAYOUTS[level], min(DEV_LAYOUTS, test_cases), test_cases
         train, dev, test = (
             [layout_row(level, (3 * seed + split) * LAYOUTS_APART + n) for n in range(count)]
             for split, count in enumerate(counts)
