@@ -88,9 +88,9 @@ def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) 
             f"{pace}, minutes={minutes:g} holds at most {int(60 * minutes / seconds)} steps. "
             "Raise it, or lower max_new_tokens.",
         )
-    minutes = minutes or math.ceil((steps or 0) * seconds / 60)
+    duration = f"at most {minutes:g}" if minutes else math.ceil((steps or 0) * seconds / 60)
     memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
-    return Finding("ok", "cost", f"about {memory:.1f} GiB and {minutes:g} min, {pace}")
+    return Finding("ok", "cost", f"about {memory:.1f} GiB and {duration} min, {pace}")
 
 
 def _sample(config: Config, policy: Policy, attempt: int) -> list[Episode]:
