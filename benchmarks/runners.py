@@ -16,6 +16,8 @@ from kit.engine.families import PROJECTIONS
 GPU = torch.cuda.is_available()
 # A slow peer takes no further step once those after its first have taken this long.
 PATIENCE_SECONDS = 15
+# Of an H100, this holds an 8B model in 4-bit and every KV cache of a step, and leaves room for the other runners.
+VLLM_SHARE = 0.15
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))
 # As the peers run it: every group is sampled, and none is replaced.
 PLAIN_GRPO: dict[str, Any] = {"warm_start": False, "guidance": False, "revisit": False}
@@ -82,7 +84,7 @@ class Kit:
 class Trl:
     """TRL's defaults, with SDPA, gradient checkpointing off for speed, and a group a batch."""
 
-    checkpointing = False
+    checkpointing = with_vllm = False
 
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         from peft import LoraConfig, get_peft_model
@@ -130,6 +132,7 @@ class Trl:
                 bf16=GPU,
                 use_cpu=not GPU,
                 gradient_checkpointing=self.checkpointing,
+                use_vllm=self.with_vllm,
                 save_strategy="no",
                 report_to="none",
             )
@@ -181,12 +184,19 @@ class Unsloth(Trl):
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         from unsloth import FastLanguageModel
 
+        vllm = {"fast_inference": True, "max_lora_rank": RANK, "gpu_memory_utilization": VLLM_SHARE}
         base, self.tokenizer = FastLanguageModel.from_pretrained(
-            model, max_seq_length=4096, load_in_4bit=bool(four_bit)
+            model, max_seq_length=4096, load_in_4bit=bool(four_bit), **vllm if self.with_vllm else {}
         )
         self.model = FastLanguageModel.get_peft_model(
             base, r=RANK, target_modules=PROJECTIONS, use_gradient_checkpointing="unsloth"
         )
+
+
+class Vllm(Unsloth):
+    """Unsloth with `fast_inference`, as most of its notebooks run."""
+
+    with_vllm = True
 
 
 def _now() -> float:

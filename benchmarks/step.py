@@ -28,9 +28,9 @@ import kit
 from benchmarks.workloads import GSM8K, REAL_MODEL, WORKS, build_model
 from kit.engine.shapes import T4_MODEL, located
 
-RUNNERS = ("kit", "unsloth", "trl")
+RUNNERS = ("kit", "unsloth", "trl", "vllm")
 # TRL compiles nothing and is slow, so it takes one.
-STEPS = {"kit": 3, "unsloth": 4, "trl": 1}
+STEPS = {"kit": 3, "unsloth": 4, "trl": 1, "vllm": 4}
 # Whether a model is loaded in 4-bit, and its work.
 GPU_ROWS: dict[str, tuple[bool, tuple[str, ...]]] = {
     "Qwen3-1.7B": (False, ("action", "reasoning", "five turns")),
@@ -52,7 +52,7 @@ class Job(NamedTuple):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json", action="store_true", help="print one JSON object, not a table")
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS, help="whom to time; by default all")
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS[:3], help="vllm is Unsloth with it")
     parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
     parser.add_argument("--t4", action="store_true", help="compare planned and peak memory under a T4's cap")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
@@ -63,6 +63,7 @@ def main() -> None:
     hardware = kit.detect()
     for_a_gpu = {"--t4": args.t4, "--long": args.long, "--only": args.only}
     for_a_gpu["--runners unsloth"] = set(args.runners) == {"unsloth"}
+    for_a_gpu["--runners vllm"] = "vllm" in args.runners
     for flag, given in for_a_gpu.items():
         if given and not hardware.is_gpu:
             parser.error(f"{flag} needs a GPU, and there is none. Leave it out to time the kit and TRL on the CPU.")
@@ -95,6 +96,8 @@ def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
         for model in args.only or list(GPU_ROWS)[:2]:
             four_bit, works = GPU_ROWS[model]
             works += ("action, 10 x prompt", "action, 10 x reply") if args.long and model == "Qwen3-1.7B" else ()
+            # The several turns of the peers are by `generate`.
+            works = tuple(work for work in works if runner != "vllm" or WORKS[work].turns == 1)
             jobs.append(Job(runner, model, four_bit, tuple(w for w in works if runner == "kit" or w not in KIT_ONLY)))
     return jobs
 
