@@ -4,6 +4,7 @@ import random
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import Observation, Row, Turn, as_messages, expert_reply
@@ -14,6 +15,8 @@ from kit.envs.games import Game
 from kit.envs.rollouts import open_game
 from kit.envs.task import GrammarSpec, Task
 from kit.report.text import format_hint
+
+PLACEHOLDERS: dict[str, Any] = {"integer": 0, "number": 0.0, "boolean": False, "array": [], "object": {}}
 
 
 def play(task: Task, seed: int | None = None) -> None:
@@ -44,9 +47,7 @@ def _converse(task: Task, game: Game, pictures: Path) -> None:
         + " A lone ? plays the expert's." * hasattr(game.env, "expert")
     )
     for tool in game.tools or ():
-        function = tool["function"]
-        arguments = dict.fromkeys(function.get("parameters", {}).get("properties", {}), "...")
-        print(function.get("description", ""), tool_call(function["name"], **arguments).replace("\n", ""))
+        print(_hint(tool["function"]))
     seen: set[str] = set()
     hinted = None
     while game.observation is not None:
@@ -60,6 +61,18 @@ def _converse(task: Task, game: Game, pictures: Path) -> None:
         print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
     outcome = game.episode.lost or {True: "Success", False: "Failure", None: "The end"}[game.episode.success]
     print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
+
+
+def _hint(function: dict[str, Any]) -> str:
+    """What a tool does, and a call with its required arguments, each of its own type."""
+    schema = function.get("parameters", {})
+    kinds = {name: str(own.get("type")) for name, own in schema.get("properties", {}).items()}
+    required = {name: PLACEHOLDERS.get(kinds[name], "...") for name in kinds if name in schema.get("required", ())}
+    call, optional = (
+        tool_call(function["name"], **required).replace("\n", ""),
+        ", ".join(n for n in kinds if n not in required),
+    )
+    return f"{function.get('description', '')} {call}" + f" Optional: {optional}." * bool(optional)
 
 
 def _typed(grammar: GrammarSpec | None) -> str:

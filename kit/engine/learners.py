@@ -116,7 +116,9 @@ class Learner(ABC):
             followers.setdefault((row, mask), []).append((order, token))
         keys = list(followers)
         jobs, lot = [], LOGIT_ROWS[self.device.type]
-        for index, chunk in enumerate(states[to_device([row for row, _ in keys], self.device)].split(lot)):
+        for index, chunk in enumerate(
+            states.index_select(0, to_device([row for row, _ in keys], self.device)).split(lot)
+        ):
             own_keys = keys[index * lot : (index + 1) * lot]
             cells = [(row, token) for row, key in enumerate(own_keys) for _, token in followers[key]]
             masks = [mask for _, mask in own_keys]
@@ -257,6 +259,7 @@ class FastLearner(TreeLearner):
         places = [distinct.setdefault(pick, len(distinct)) for pick in picks]
         rows, tokens = to_device([(pick.row, pick.token) for pick in distinct], self.device).T
         self.decoder.work.logits(len(rows), torch.is_grad_enabled())
-        logprobs = token_logprobs(states[rows], self.decoder.lm_head.weight, tokens, temperature)
+        # On a CPU, plain indexing would add up a repeated row's gradients in the order that threads happen to come.
+        logprobs = token_logprobs(states.index_select(0, rows), self.decoder.lm_head.weight, tokens, temperature)
         # In free text the other scores are zero.
         return F.pad(logprobs[to_device(places, self.device), None], (0, len(Scores._fields) - 1))

@@ -8,6 +8,7 @@ from kit.report.result import Figures, judged_by, result_of, ties_a_fixed_policy
 MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
 # A model that loses this much success without its grammar depends on it.
 NEEDS_GRAMMAR = 0.1
+LARGE_GAIN = 0.1
 
 
 def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None:
@@ -34,6 +35,8 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         free = (held_out.get("without_grammar") or {}).get("trained")
         if free is not None and free < success - NEEDS_GRAMMAR:
             return "Use the model with its grammar, as its card does. To do without, add demonstrations of the format."
+        if low <= 0 and success - held_out["base"] > LARGE_GAIN:
+            return "Score it on more problems, with run.evaluate(task=...): these are too few to show even this gain."
         return "Stop: few test problems are left to win. Push the model, or train on harder ones."
     if _paid_without_success(held_out):
         return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,25 @@ from kit.store.folder import file_digest, replacing
 STATE, MANIFEST = "state.pt", "manifest.json"
 # One to resume from, and one in case that is damaged.
 KEPT = 2
+SAVE_STEPS, SAVE_SECONDS, SAVE_SHARE = 10, 60, 0.03
+
+
+class Pace:
+    """How often to save: every few steps, or every minute, but within a small share of the time."""
+
+    def __init__(self, step: int) -> None:
+        self.step, self._at, self._seconds = step, time.perf_counter(), 0.0
+
+    def is_due(self, step: int) -> bool:
+        waited = time.perf_counter() - self._at
+        return (step - self.step >= SAVE_STEPS or waited >= SAVE_SECONDS) and self._seconds <= SAVE_SHARE * waited
+
+    @contextmanager
+    def saving(self, step: int) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.step, self._at = step, time.perf_counter()
+        self._seconds = self._at - started
 
 
 def save(run: Path, step: int, state: dict[str, Any], keep: int = KEPT) -> None:

@@ -37,7 +37,6 @@ from kit.training.symptoms import why_nothing_is_learned
 OUTAGE_WAITS = (2, 10, 60)
 # Steps in which no more than this share of the groups has an advantage teach next to nothing.
 BARREN = 0.01
-SAVE_STEPS, SAVE_SECONDS, SAVE_SHARE = 10, 60, 0.03
 
 
 def sample_groups(
@@ -68,7 +67,7 @@ class Loop:
         self.signals = StopSignals()
         # While this is set, the weights are ahead of the logs.
         self.mid_step = False
-        self._saved_step, self._saved_at, self._save_seconds = progress.step, time.perf_counter(), 0.0
+        self._pace = checkpoints.Pace(progress.step)
 
     def run(self) -> None:
         config, progress = self.config, self.progress
@@ -142,12 +141,11 @@ class Loop:
             self.hooks.tell("on_evaluate", metrics={f"eval_{progress.dev_measure}": progress.dev[progress.step]})
 
     def save(self) -> None:
-        started, progress, kept = time.perf_counter(), self.progress, self.config.trl.save_total_limit
-        optimiser = self.optimiser.state_dict() | {"trainer": self.loss.state_dict()}
-        state = {"progress": vars(progress), "weights": self.policy.weights(), "optimiser": optimiser}
-        checkpoints.save(self.log.folder.path, progress.step, state, kept or checkpoints.KEPT)
-        self._saved_step, self._saved_at = progress.step, time.perf_counter()
-        self._save_seconds = self._saved_at - started
+        progress, kept = self.progress, self.config.trl.save_total_limit
+        with self._pace.saving(progress.step):
+            optimiser = self.optimiser.state_dict() | {"trainer": self.loss.state_dict()}
+            state = {"progress": vars(progress), "weights": self.policy.weights(), "optimiser": optimiser}
+            checkpoints.save(self.log.folder.path, progress.step, state, kept or checkpoints.KEPT)
         self.log.send()
 
     def load(self, optimiser: dict[str, Any]) -> None:
@@ -205,10 +203,8 @@ class Loop:
         if mid_batch or self.config.config.get("save_strategy") == "no":
             return False
         if every := self._interval("save_steps"):
-            return step - self._saved_step >= every
-        waited = time.perf_counter() - self._saved_at
-        due = step - self._saved_step >= SAVE_STEPS or waited >= SAVE_SECONDS
-        return due and self._save_seconds <= SAVE_SHARE * waited
+            return step - self._pace.step >= every
+        return self._pace.is_due(step)
 
     def _interval(self, name: str) -> int | None:
         # As in Transformers, a value under 1 is a share of the run.

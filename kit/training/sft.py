@@ -5,6 +5,7 @@ import math
 import operator
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice, pairwise, takewhile
 from pathlib import Path
@@ -24,6 +25,7 @@ from kit.training.guidance import Expert, fits_context
 from kit.training.optimiser import Optimiser, backward
 from kit.training.progress import Progress
 from kit.training.prompts import RowOrder
+from kit.training.stopping import StopSignals
 
 LEARNING_RATES = {"small": 5e-4, "standard": 4e-4}
 BETAS = (0.9, 0.95)
@@ -112,21 +114,47 @@ def supervise(
     elif chosen_on_dev:
         progress.validate(policy, task, "SFT step")
     every = max(FEWEST_STEPS_A_CHECK, math.ceil(progress.total_steps / DEV_CHECKS))
-    with tqdm(desc="SFT", total=progress.total_steps, initial=progress.step, unit="step", leave=False) as bar:
-        while progress.step < progress.total_steps:
-            losses = []
-            for step in range(progress.step, min(progress.step + every, progress.total_steps)):
-                losses.append(optimiser.backward(partial(_losses, policy, lessons.next_batch())))
-                optimiser.step(step)
-                optimiser.check_progress()
-                bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
-                bar.update()
-            progress.step, progress.place = step + 1, {"taken": lessons.taken}
-            if chosen_on_dev and progress.validate(policy, task, "SFT step") and _is_done(progress, fmean(losses)):
-                progress.total_steps = progress.step
+    pace, signals = checkpoints.Pace(progress.step), StopSignals()
+
+    def save() -> None:
+        with signals.held(), pace.saving(progress.step):
             state = {"progress": vars(progress), "weights": policy.weights(), "optimiser": optimiser.state_dict()}
             checkpoints.save(folder, progress.step, state, keep=1)
-            saved()
+        saved()
+
+    with signals, tqdm(desc="SFT", total=progress.total_steps, initial=progress.step, unit="step", leave=False) as bar:
+        try:
+            # Those since the last check on the dev split.
+            while (losses := progress.place.get("losses", [])) or progress.step < progress.total_steps:
+                if losses and (progress.step % every == 0 or progress.step == progress.total_steps):
+                    if (
+                        chosen_on_dev
+                        and progress.validate(policy, task, "SFT step")
+                        and _is_done(progress, fmean(losses))
+                    ):
+                        progress.total_steps = progress.step
+                    progress.place["losses"] = []
+                    continue
+                loss = optimiser.backward(partial(_losses, policy, lessons.next_batch()))
+                with signals.held():
+                    optimiser.step(progress.step)
+                    progress.step, progress.place = (
+                        progress.step + 1,
+                        {"taken": lessons.taken, "losses": [*losses, loss]},
+                    )
+                optimiser.check_progress()
+                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                bar.update()
+                if pace.is_due(progress.step):
+                    save()
+        except BaseException:
+            with suppress(KitError, OSError, RuntimeError):
+                if progress.step:
+                    save()
+                    say(
+                        f"Stopped after step {progress.step} of the supervised stage, and saved. Train again to resume."
+                    )
+            raise
     steps = progress.keep_the_best(policy, task)
     # These weights stay in the run folder, so that the stage can be scored again if the reward is mended.
     done = Progress(steps, step=steps, place=progress.place)

@@ -156,6 +156,7 @@ def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
         ({"trained": 0.97}, lambda step: {"reward": step / 30}, "Stop: few test problems"),
         ({}, lambda step: {"frac_reward_zero_std": 0.9}, "Add demonstrations"),
         ({}, lambda step: {"frac_reward_zero_std": 0.9, "success": 0.95}, "add more and harder rows"),
+        ({"base": 0.0, "trained": 1.0, "gain_ci": [-0.1, 1.0]}, lambda step: {}, "Score it on more problems"),
         ({"trained": 1.0, "constant": 1.0}, lambda step: {}, "one fixed reply does as well"),
         ({"trained": 1.0, "without_grammar": {"trained": 0.05}}, lambda step: {}, "Use the model with its grammar"),
         (

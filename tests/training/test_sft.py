@@ -62,9 +62,13 @@ def test_a_model_of_a_billion_parameters_gets_the_stage_unasked_only_where_its_r
     assert stage_of(kit.train(rambling, tiny, output_dir=tmp_path / "long", **QUICK)) is None
 
 
-def test_a_stop_in_the_stage_resumes_exactly(tiny, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("warm_start", "step"), [(6, 3), (True, 1)])
+def test_a_stop_in_the_stage_keeps_its_last_step_and_resumes_exactly(
+    tiny, tmp_path, monkeypatch, capsys, warm_start, step
+):
     monkeypatch.setattr(sft, "FEWEST_STEPS_A_CHECK", 2)
-    options, next_batch, calls = QUICK | {"warm_start": 6}, sft.Lessons.next_batch, []
+    monkeypatch.setattr(sft, "FEWEST_STEPS", 2)
+    options, next_batch, calls = QUICK | {"warm_start": warm_start}, sft.Lessons.next_batch, []
     unbroken = kit.train(letter_task(), tiny, output_dir=tmp_path / "whole", **options)
 
     def interrupted(self):
@@ -79,7 +83,7 @@ def test_a_stop_in_the_stage_resumes_exactly(tiny, tmp_path, monkeypatch, capsys
     with pytest.raises(kit.KitError, match="other settings: seed"):
         kit.train(letter_task(), tiny, output_dir=tmp_path / "broken", seed=1, **options)
     assert_same_run(kit.train(letter_task(), tiny, output_dir=tmp_path / "broken", **options), unbroken)
-    assert "Resuming the supervised stage at step 2" in capsys.readouterr().err
+    assert f"Resuming the supervised stage at step {step}" in capsys.readouterr().err
 
 
 def test_a_warm_start_without_right_replies_is_refused(tiny, tmp_path):

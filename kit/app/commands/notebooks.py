@@ -12,7 +12,7 @@ from kit.core.errors import KitError
 
 def add_commands(command: AddCommand) -> None:
     notebook = command(_notebook, "Write a notebook that carries the kit inside it, to upload to Colab or Kaggle.")
-    notebook.add_argument("task", help="a built-in task such as ad-review; your-own-task; or file.py:name")
+    notebook.add_argument("task", help="a built-in task such as ad-review; your-own-task; sql-agent; or file.py:name")
     notebook.add_argument("--out", type=Path, metavar="FILE", required=True, help="the .ipynb file to write")
     stamping = command(_stamp, "In a checkout, renew the set-up cells, the self-contained notebooks and the badges.")
     stamping.add_argument("url", nargs="?", help="the repository's public address; left out, it stays as it is")

@@ -20,7 +20,7 @@ pip = [sys.executable, "-m", "pip", "--quiet", "--retries=2"]
 if "grpo-kit" not in present or (has_gpu and "unsloth" not in present):
     found = sorted(glob.glob("grpo_kit-*.whl"), key=os.path.getmtime)[::-1] + [".."] * os.path.exists("../kit/py.typed")
     if not (source := f"file://{os.path.abspath(found[0])}".replace(" ", "%20") if found else KIT_SOURCE):
-        raise SystemExit("This copy cannot find the kit. Open one from notebooks/standalone, which has it inside.")
+        raise SystemExit("This copy cannot find the kit. Set KIT_SOURCE above, or open one in notebooks/standalone.")
     # The kernel has loaded these, or they are built for this machine's GPU.
     kept = ("torch", "torchvision", "torchaudio", "numpy", "pillow", "matplotlib", "ipywidgets", "ipython")
     pins = [f"{name}=={present[name]}" for name in kept if name in present]

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -171,7 +172,7 @@ def _give_sequences_their_own_rows(layer: Any, recurrent: Any) -> None:
         if recurrent.tree_pass is None:
             return own_forward(hidden_states=hidden_states, **options)
         paths, places = recurrent.tree_pass.rows
-        return own_forward(hidden_states=hidden_states[0, paths]).flatten(0, 1)[None, places]
+        return own_forward(hidden_states=F.embedding(paths, hidden_states[0])).flatten(0, 1)[None, places]
 
     layer.register_forward_pre_hook(note_the_pass, with_kwargs=True)
     recurrent.forward = forward

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
+from kit.core.actions import content_text
 from kit.core.episodes import as_messages
 from kit.data import problem_ids, row_key
 from kit.data.parts import unseen_columns
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from kit.engine.sampling.chat import Chat
 
 FEW_ROWS = 100
+# In characters. Prompts share fewer by chance, as in "What is the".
+SHORTEST_WORDING = 16
 
 
 def check_rows(task: Task) -> Iterator[Finding]:
@@ -39,6 +43,8 @@ def check_rows(task: Task) -> Iterator[Finding]:
             f"only {len(train)} of the {total} rows are left to train on, after {len(test)} for test and {len(dev)} "
             "for dev. Add rows, or leave out test= and dev=.",
         )
+    if task.demonstrations and (task.one_turn or (task.toolbox and not task.toolbox.factories)):
+        yield from _other_wording(task)
     if task.one_turn:
         yield from _unseen(task)
         yield from _contradictions(task)
@@ -72,6 +78,27 @@ def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Ite
                 f"{row_key(leaked[0])!r:.80}, so a gain on them proves nothing. "
                 f"Remove them, or give {name}= a number and let the kit split the rows by problem.",
             )
+
+
+def _other_wording(task: Task) -> Iterator[Finding]:
+    """Demonstrations from a file lack the template, or the examples, that the rows were loaded with."""
+
+    def text(chat: Any) -> str:
+        return " ".join(content_text(m.get("content") or "") for m in as_messages(chat) if m["role"] != "system")
+
+    prompts = {tuple(text(row["prompt"]).split()) for row in task.train}
+    shown = [" ".join(text(row["messages"]).split()) for row in task.demonstrations]
+    for side in (1, -1) if len(prompts) > 1 else ():
+        words = takewhile(lambda own: len(set(own)) == 1, zip(*(prompt[::side] for prompt in prompts), strict=False))
+        wording = " ".join([own[0] for own in words][::side])
+        if len(wording) >= SHORTEST_WORDING and not any(wording in own for own in shown):
+            yield Finding(
+                "stop",
+                "demonstrations",
+                f"every prompt has {wording!r:.80}, and no demonstration does, so they would teach the reply to "
+                "another prompt. Load them as the rows were: demonstrations=kit.load_rows(FILE, template=...).",
+            )
+            return
 
 
 def _contradictions(task: Task) -> Iterator[Finding]:

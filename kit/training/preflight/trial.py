@@ -174,16 +174,16 @@ def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, po
         return Finding("ok", "spread", f"no group of {len(groups)} differs in reward yet; guidance adds right replies")
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
+    seen = f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}"
+    if lessons_for(config, policy):
+        hope = f"The supervised stage comes first, and should change that. So far {seen}."
+        return Finding("warning", "spread", f"no group of {len(groups)} differs in reward yet. {hope}")
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
         cause = f"a group's replies are all the same. Raise temperature={config.temperature(0):g}, top_p or top_k"
     elif figures["cut_off"] > 0.9:
         cause = f"replies are cut off before they answer. Raise max_new_tokens={config.task.max_new_tokens}"
         cause += ", or the config's max_completion_length, which overrides it"
     else:
-        cause = (
-            f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}. If that is wrong, "
-            "mend the reward; if it is right, give partial credit, a grammar, demonstrations or easier rows"
-        )
-    # The supervised stage comes after this check, and exists to cure just this.
-    level: Any = "warning" if lessons_for(config, policy) else "stop"
-    return Finding(level, "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")
+        cause = f"{seen}. If that is wrong, mend the reward; "
+        cause += "if it is right, give partial credit, a grammar, demonstrations or easier rows"
+    return Finding("stop", "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")

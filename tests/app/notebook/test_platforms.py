@@ -100,7 +100,7 @@ def test_upload_and_run_all(platform, tickets, tmp_path, monkeypatch):
 
     notebook = nbformat.read(Path(__file__).parents[3] / "notebooks/standalone" / NOTEBOOKS[platform], 4)
     cells = {cell.id: cell for cell in notebook.cells}
-    cells["settings"].source += f"\nMODEL, DATA = {MODEL!r}, {tickets!r}"
+    cells["settings"].source += f"\nMODEL, DATA, TEST_DATA = {MODEL!r}, '{tickets}/train.csv', '{tickets}/test.csv'"
     notebook.cells.append(nbformat.v4.new_code_cell("print(kit.__file__, run.merge())"))
     try:
         NotebookClient(notebook, kernel_name="platform", timeout=3600).execute()

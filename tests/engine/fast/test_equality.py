@@ -234,3 +234,15 @@ def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family,
     assert policy.path == "fast, with CUDA graphs"
     for grammar in GRAMMARS:
         assert_learners_agree(policy, play(policy, grammar), 0.05 if dtype == "bfloat16" else 0.01)
+
+
+def test_a_gradient_repeats_bit_for_bit_on_several_threads(tmp_path):
+    policy, threads = tiny_policy(tiny_model(tmp_path, hidden_size=256)), torch.get_num_threads()
+    task = kit.Task([{"prompt": "Hi"}], lambda completion: 0.0)
+    episodes = roll_out(policy, task, task.train[:1] * 512, policy.decoding(1, temperature=5.0), "seed")
+    torch.set_num_threads(4)
+    try:
+        first, *others = (scores_and_gradient(policy, policy.learner, episodes, entropy=False)[1] for _ in range(8))
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(first, other) for other in others)

@@ -125,3 +125,20 @@ def test_one_prompt_with_different_answers_is_named(second, warned):
     rows += [{"prompt": f"IS {n} FINE? ", "answer": second} for n in range(5)]
     findings = check_rows(kit.Task(rows, kit.rewards.exact_match))
     assert any("different answers" in finding.message for finding in findings) == warned
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        {"template": "Billing or delivery? {text}"},
+        {"template": "{text}\nName the queue for this ticket."},
+        {"examples": [{"text": "Where is my parcel?", "answer": "delivery"}]},
+    ],
+)
+def test_demonstrations_must_be_worded_as_the_prompts_are(wording):
+    def stops(demonstrations):
+        task = kit.Task(kit.load_rows(rows[10:], **wording), kit.rewards.exact_match, demonstrations=demonstrations)
+        return [finding.level for finding in check_rows(task) if finding.topic == "demonstrations"]
+
+    rows = [{"text": f"{n} euros are owed, order {7 * n}", "answer": ["billing", "delivery"][n % 2]} for n in range(60)]
+    assert (stops(rows[:10]), stops(kit.load_rows(rows[:10], **wording))) == (["stop"], [])
