@@ -3,8 +3,7 @@
 import pytest
 
 import kit
-from kit.store import mirrors
-from kit.training import sft
+from kit.store import checkpoints, mirrors
 from tests.fake_hub import fake_hub_fixture  # noqa: F401
 from tests.tiny import assert_same_run, letter_task
 
@@ -13,7 +12,8 @@ from tests.tiny import assert_same_run, letter_task
 def test_a_machine_that_vanishes_in_the_supervised_stage_resumes_exactly_from_its_mirror(
     kind, tiny, tmp_path, monkeypatch, fake_hub, capsys
 ):
-    monkeypatch.setattr(sft, "FEWEST_STEPS_A_CHECK", 2)
+    monkeypatch.setattr(checkpoints, "SAVE_STEPS", 2)
+    monkeypatch.setattr(checkpoints, "SAVE_SHARE", 1000)
     options = {"steps": 1, "warm_start": 6, "check": False}
     unbroken = kit.train(letter_task(), tiny, output_dir=tmp_path / "whole", **options)
     options["mirror"] = tmp_path / "drive" if kind == "drive" else "hf://you/mirror"
