@@ -43,7 +43,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--own-kernels", action="store_true", help="this GPU's attention kernels, not a T4's: faster")
     parser.add_argument("--folder", action="append", default=[], metavar="NAME=PATH", help="for a Hub model or data")
     parser.add_argument("--work", type=Path, help="where to run, and leave the run; by default a temporary folder")
-    args = parser.parse_args(words)
+    args = parser.parse_intermixed_args(words)
     with tempfile.TemporaryDirectory() as scratch, FakeHub() as hub:
         work = (args.work or Path(scratch)).resolve()
         environment, paths = _prepare(work, pairs(args.folder))
