@@ -144,11 +144,14 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", TEXT)
+# Granite is loaded by Unsloth, so it goes last.
+@pytest.mark.parametrize("family", sorted(TEXT, key=lambda family: family == "granite"))
 def test_on_a_gpu(tmp_path, family):
     if family != "granite" and "unsloth" in sys.modules:
         pytest.skip("importing Unsloth has replaced these layers: run this file by itself")
-    policy = tiny_policy(checkpoint(tmp_path, family), kit.detect())
+    # In bfloat16 the reference's own gradient of this Gemma 4 is a third away from float32's.
+    precision = {"dtype": "float16"} if family == "gemma4_text" else {}
+    policy = tiny_policy(checkpoint(tmp_path, family), kit.detect(), **precision)
     assert policy.learner.decoder.tuned
     assert_learners_agree(policy, play(policy), 0.1)
     if not FAMILIES[family].recurrent:
