@@ -21,12 +21,15 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+from huggingface_hub import snapshot_download
 from nbclient import NotebookClient
 
 from benchmarks.outputs import keep_outputs
+from benchmarks.runners import GPU
 from kit.app.commands import pairs
 from kit.app.notebook import files
 from kit.app.notebook.wheel import build_wheel
+from kit.engine.shapes import CPU_MODEL, T4_MODEL
 from tests.fake_hub import USER, FakeHub
 
 REPO, RESULT = f"{USER}/my-model", "result.json"
@@ -46,7 +49,11 @@ def main(words: list[str] | None = None) -> None:
     args = parser.parse_intermixed_args(words)
     with tempfile.TemporaryDirectory() as scratch, FakeHub() as hub:
         work = (args.work or Path(scratch)).resolve()
-        environment, paths = _prepare(work, pairs(args.folder))
+        folders, model = pairs(args.folder), pairs(args.settings).get("MODEL") or (T4_MODEL if GPU else CPU_MODEL)
+        if args.push and model not in folders and not Path(model).is_dir():
+            # The stand-in for the Hub holds no models.
+            folders[model] = snapshot_download(model, allow_patterns=["*.safetensors", "*.json", "*.jinja"])
+        environment, paths = _prepare(work, folders)
         environment |= hub.env | {"HF_REPO": REPO} if args.push else {}
         result = _run(args, work, environment, paths)
         if args.push:
