@@ -24,7 +24,7 @@ _CHANGED = {
     r"code-repair \((medium|hard|all)": "its instructions and the form of its tool calls were rewritten",
     r"math-python \((medium|hard)": "its problems were rewritten",
 }
-_DESKTOP_DEV_ROWS = 24
+_DESKTOP_TRAIN_ROWS, _DESKTOP_DEV_ROWS = 1200, 24
 
 
 def run_info(info: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def with_first_splits(task: Task) -> Task:
     """The task with its rows split as format 1 did it: by the prompt alone, and sized in rows."""
     rows, test, dev = task.given
     if isinstance(dev, list) and re.match(r"desktop \((easy|medium|hard)", task.name):
-        dev = dev[:_DESKTOP_DEV_ROWS]
+        rows, dev = rows[:_DESKTOP_TRAIN_ROWS], dev[:_DESKTOP_DEV_ROWS]
     sizes = {
         "test": min(200, len(rows) // 5) if test is None else test,
         "dev": min(64, len(rows) // 10) if dev is None else dev,

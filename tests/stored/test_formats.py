@@ -1,5 +1,6 @@
 """What users stored with each release still opens. A folder here is as that release wrote it: add, never edit."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -149,6 +150,23 @@ def test_a_run_of_the_level_that_stood_in_for_a_small_model_resumes(tmp_path):
         kit.train(kit.tasks.ad_review(test_cases=2, seed=1), MODEL, output_dir=stored / "stopped", **SHORT)
     run = kit.train(kit.tasks.ad_review(test_cases=2), MODEL, output_dir=stored / "stopped", **SHORT)
     assert_same_weights(run, kit.Run.open(stored / "finished"))
+
+
+@pytest.mark.parametrize(
+    ("task", "level", "as_released"),
+    [
+        ("ad_review", "easy", "6bb034f616b5"),
+        ("code_repair", "easy", "6d012c4d2ec3"),
+        ("math_python", "easy", "d4b9f216fe33"),
+        ("desktop", "easy", "dfdda9af595d"),
+        ("desktop", "medium", "690f4e334837"),
+        ("desktop", "hard", "ea1a7678cbe5"),
+    ],
+)
+def test_a_built_in_task_that_still_resumes_gives_format_1_its_own_rows(task, level, as_released):
+    task = migration.with_first_splits(getattr(kit.tasks, task)(level=level))
+    rows = json.dumps([task.train, task.dev, task.test], sort_keys=True)
+    assert hashlib.sha256(rows.encode()).hexdigest().startswith(as_released)
 
 
 def test_a_run_of_a_task_that_has_changed_opens_and_merges_and_is_not_resumed(tmp_path):
