@@ -9,6 +9,10 @@ MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
 # A model that loses this much success without its grammar depends on it.
 NEEDS_GRAMMAR = 0.1
 LARGE_GAIN = 0.1
+CUT_OFF_REMEDY = (
+    "Raise max_new_tokens if right replies are that long. If they are short, as labels are, teach them first with "
+    "warm_start=True or demonstrations=, or list them in grammar=."
+)
 
 
 def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None:
@@ -45,7 +49,7 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     if high < 0 or info.get("adapter_step") == 0:
         return "Stop: GRPO made the model worse. Check the reward in run.browse(), or start anew at a lower rate."
     if (held_out.get("cut_off", {}).get("trained") or 0) > OFTEN_CUT_OFF:
-        return "Raise max_new_tokens, or add kit.rewards.length_penalty: many completions are still cut off."
+        return f"Many completions are still cut off. {CUT_OFF_REMEDY}"
     if fmean(row["frac_reward_zero_std"] for row in late) >= MOSTLY_ALIKE:
         at_the_top = low > 0 if success is None else fmean(row.get("success") or 0 for row in late) >= MOSTLY_SOLVED
         if at_the_top:

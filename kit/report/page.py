@@ -11,6 +11,7 @@ from kit.report.advice import next_step
 from kit.report.comparisons import GUIDED, Comparison
 from kit.report.markup import div, folded, image, styled, tag, verbatim
 from kit.report.plots import Metrics, plot_run
+from kit.report.result import counted
 from kit.report.text import result_lines, settings_rows, title
 from kit.report.transcript import side_by_side
 
@@ -28,7 +29,7 @@ def report_page(
     settings = (tag("tr", tag("td", name), tag("td", str(value))) for name, value in settings_rows(info))
     body = styled(
         tag("h1", title(info)),
-        div("kit-dim", f"{info['status'].capitalize()}, after {len(metrics)} steps."),
+        div("kit-dim", f"{info['status'].capitalize()}, after {counted(len(metrics), 'step')}."),
         verbatim("\n".join(result_lines(info, next_step(info, metrics))), "kit-result"),
         image(plot_run(metrics, info).png(), "png", "The training curves and the result"),
         (div("kit-warning", warning) for warning in warnings),

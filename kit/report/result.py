@@ -47,7 +47,11 @@ def heading(held_out: Figures) -> str:
     count, problems = held_out["n"], held_out.get("problems", held_out["n"])
     if held_out.get("sampled"):
         return f"On {count} episodes of the one prompt, sampled at temperature 1"
-    return f"On {problems} held-out problem{'s' * (problems != 1)}" + f" ({count} rows)" * (problems != count)
+    return f"On {counted(problems, 'held-out problem')}" + f" ({count} rows)" * (problems != count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def columns(held_out: Figures) -> dict[str, dict[str, float]]:
@@ -107,7 +111,8 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     if mended := info.get("mended_at"):
         yield f"The task's code was changed after step {mended}. Every figure is by the new code."
     if sft := info.get("sft"):
-        yield f"Supervised fine-tuning (SFT) took {sft['steps']} steps on {sft['demonstrations']} demonstrations."
+        steps, demonstrations = counted(sft["steps"], "step"), counted(sft["demonstrations"], "demonstration")
+        yield f"Supervised fine-tuning (SFT) took {steps} on {demonstrations}."
     if (guided := info.get("guided")) and guided["episodes"]:
         yield f"{guided['episodes']} of {guided['of']} training episodes were guided: given, and not sampled."
     if info.get("adapter_step", info.get("steps")) != info.get("steps"):
@@ -116,8 +121,9 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
 
 def _gains(figures: Figures, trainer: str, unit: str) -> Iterator[str]:
     def sentence(subject: str, start: str, interval: list[float]) -> str:
-        gain = _amount(figures["trained"] - figures[start], unit)
-        return f"{subject} added {gain} {unit} ({interval_text(interval, unit)}).{_verdict(interval, 0)}"
+        gain = figures["trained"] - figures[start]
+        verdict = _verdict(interval, 0) if gain else ""
+        return f"{subject} added {_amount(gain, unit)} {unit} ({interval_text(interval, unit)}).{verdict}"
 
     if figures["warm"] is None:
         yield sentence(trainer, "base", figures["gain_ci"])
@@ -152,7 +158,7 @@ def _sources(held_out: Figures) -> Iterator[str]:
     whole, own = (held_out, finished) if success else (held_out["reward"], finished["reward"])
     unit, column = ("points", "success") if success else ("of mean reward", "mean reward")
     if not finished["n"]:
-        yield "Every untrained completion was cut off at max_new_tokens, so any gain may be length alone."
+        yield "Every untrained completion was cut off at max_new_tokens, so a gain may only be from learning to stop."
     elif finished["n"] < count:
         length = whole["trained"] - whole["base"] - (own["trained"] - own["base"]) * finished["n"] / count
         yield (

@@ -45,7 +45,7 @@ def result_lines(info: dict[str, Any], advice: str | None) -> list[str]:
 
 
 def headline(info: dict[str, Any], path: Path, advice: str | None) -> str:
-    state = f"{info['model']}, {info['status']} after {info.get('steps') or 0} steps, in {path}"
+    state = f"{info['model']}, {info['status']} after {result.counted(info.get('steps') or 0, 'step')}, in {path}"
     return "\n".join([state, *result_lines(info, advice)])
 
 

@@ -4,6 +4,8 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
+from kit.report.advice import CUT_OFF_REMEDY
+
 WINDOW = 10
 MASTERED = 0.9
 
@@ -55,7 +57,7 @@ def why_nothing_is_learned(metrics: list[dict[str, Any]]) -> str:
     if late("success") >= MASTERED:
         return "The task is mastered: stop, or make it harder."
     if late("cut_off") > 0.5:
-        return f"{late('cut_off'):.0%} of replies are cut off before they answer. Raise max_new_tokens."
+        return f"{late('cut_off'):.0%} of replies are cut off before they answer. {CUT_OFF_REMEDY}"
     if not late("success"):
         return (
             "GRPO cannot learn what the model never does. Give the task demonstrations=, right answers or an expert(); "

@@ -54,7 +54,7 @@ def test_a_run_that_was_stopped_and_lost_its_pictures_is_still_shown(tmp_path, s
     run = made_up_run(tmp_path, steps, finished=False)
     shutil.rmtree(tmp_path / "images")
     text = Page(run.report().read_text(encoding="utf-8")).text
-    assert f"Stopped, after {steps} steps" in text
+    assert ["Stopped, after 0 steps.", "Stopped, after 1 step."][steps] in text
     assert "a picture that cannot be read" in text
     assert "After training" not in text
     assert run.plot()._repr_png_().startswith(b"\x89PNG")

@@ -37,3 +37,9 @@ class Report:
             way_round = "check=False or --no-check would train all the same."
             raise KitError(f"This run cannot learn as it stands. ({way_round})\n{faults}")
         return self
+
+
+def excerpt(text: object) -> str:
+    """In quotes, and short enough for one line of a finding."""
+    whole = str(text)
+    return repr(whole if len(whole) <= 80 else whole[:77] + "...")

@@ -22,6 +22,7 @@ def fitted_length(config: Config, policy: Policy) -> int:
     # With tools, a longer reply on every turn would outgrow the plan.
     if task.max_new_tokens_given or task.toolbox or "max_completion_length" in config.config:
         return default
+    say(f"Measuring the model's replies to {ROWS} rows, of up to {default} tokens.")
     started = time.perf_counter()
     if _needed(config, policy, default) is not None:
         return default
@@ -33,6 +34,7 @@ def fitted_length(config: Config, policy: Policy) -> int:
         most = min(most, int(default * affordable))
     if most <= default:
         return default
+    say(f"Too many were cut off. Trying up to {most}; the task's max_new_tokens= would skip this.")
     # Where even the most is not enough, it is worth its cost only if most replies then end.
     needed = _needed(config, policy, most, ending=0.5)
     length = default if needed is None else max(default, min(most, 64 * math.ceil(1.1 * needed / 64)))

@@ -18,7 +18,7 @@ from kit.rewards.form import in_grammar
 from kit.rewards.gold import JUNK, SLACK, Form, is_matcher, prompt_text, texts_in
 from kit.rewards.judging import Judge
 from kit.rewards.learned import RewardModel
-from kit.training.preflight.findings import Finding
+from kit.training.preflight.findings import Finding, excerpt
 
 ROWS_TRIED = 24
 BARRED = "barred by the grammar"
@@ -113,8 +113,8 @@ def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "grammar",
-            f"it cannot write {len(barred)} of {len(answers)} gold answers as they stand, such as {barred[0]!r:.60}. "
-            "Make sure that it allows a right reply to every row.",
+            f"it cannot write {len(barred)} of {len(answers)} gold answers as they stand, such as "
+            f"{excerpt(barred[0])}. Make sure that it allows a right reply to every row.",
         )
         if len(barred) == len(answers):
             return
@@ -178,7 +178,7 @@ def _judging_fault(task: Task, gold: Plays, wrong: Plays) -> Finding | None:
             "stop" if has_matcher and rate < 0.5 else "warning",
             "gold",
             f'{names} tells only {rate:.0%} of the gold answers in the column "answer" from wrong ones: '
-            f"{failed.turns[0].text!r:.60} earns {failed.reward:g}. Unless a right reply looks otherwise, compare "
+            f"{excerpt(failed.turns[0].text)} earns {failed.reward:g}. Unless a right reply looks otherwise, compare "
             "like with like: text or number, case, spaces.",
         )
     if (_success_rate(wrong) or 0) > 0.9:

@@ -13,7 +13,7 @@ from kit.data.records import quoted
 from kit.data.splits import MOST_LEAKED, MOST_TEST_ROWS
 from kit.envs.rollouts import open_game
 from kit.envs.task import Task
-from kit.training.preflight.findings import Finding
+from kit.training.preflight.findings import Finding, excerpt
 from kit.training.preflight.rewards import names_read
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def check_grammar_fits(task: Task, chat: "Chat", max_new_tokens: int) -> Iterato
         yield Finding(
             "stop",
             "grammar",
-            f"{len(over)} of its {len(lengths)} replies, such as {over[0]!r:.60}, can never be finished within "
+            f"{len(over)} of its {len(lengths)} replies, such as {excerpt(over[0])}, can never be finished within "
             f"max_new_tokens={max_new_tokens}. Raise that to {max(lengths.values())}.",
         )
 
@@ -75,7 +75,7 @@ def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Ite
                 "stop" if name == "test" and len(leaked) > MOST_LEAKED * len(ids) else "warning",
                 "leak",
                 f"{len(leaked)} of the {len(ids)} {name} rows are training rows too, or nearly, such as "
-                f"{row_key(leaked[0])!r:.80}, so a gain on them proves nothing. "
+                f"{excerpt(row_key(leaked[0]))}, so a gain on them proves nothing. "
                 f"Remove them, or give {name}= a number and let the kit split the rows by problem.",
             )
 
@@ -95,7 +95,7 @@ def _other_wording(task: Task) -> Iterator[Finding]:
             yield Finding(
                 "stop",
                 "demonstrations",
-                f"every prompt has {wording!r:.80}, and no demonstration does, so they would teach the reply to "
+                f"every prompt has {excerpt(wording)}, and no demonstration does, so they would teach the reply to "
                 "another prompt. Load them as the rows were: demonstrations=kit.load_rows(FILE, template=...).",
             )
             return
@@ -111,7 +111,7 @@ def _contradictions(task: Task) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "gold",
-            f"{len(disputed)} of {len(answers)} prompts, such as {disputed[0]!r:.80}, come with different answers. "
+            f"{len(disputed)} of {len(answers)} prompts, such as {excerpt(disputed[0])}, come with different answers. "
             "Add what tells them apart to the prompt, or give each one row, with a list of its right answers.",
         )
 

@@ -18,6 +18,7 @@ from kit.engine.planning import Plan
 from kit.engine.policy import Policy
 from kit.engine.vision import Patch
 from kit.envs.rollouts import open_game
+from kit.report.advice import CUT_OFF_REMEDY
 from kit.training.advantages import groups_of, reward_std
 from kit.training.config import Config
 from kit.training.guidance import Expert
@@ -25,7 +26,7 @@ from kit.training.loop import sample_groups
 from kit.training.loss import per_token
 from kit.training.metrics import describe, free_in
 from kit.training.optimiser import backward
-from kit.training.preflight.findings import Finding
+from kit.training.preflight.findings import Finding, excerpt
 from kit.training.sft import lessons_for
 
 # How many groups must all score alike before the run is stopped.
@@ -67,12 +68,14 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
         remedy = "Pass success= to the task" if config.task.scorer else "Return kit.Step(..., success=True or False)"
         yield Finding("ok", "success", f"not known, so the result is judged by the reward. {remedy} for a rate.")
     yield _signal(episodes, figures, config, policy)
+    if config.warm_start == 0 and config.task.one_turn and Expert(policy, config.task).suits(episodes):
+        yield Finding("ok", "SFT", "none in this run. warm_start=True would teach the gold answers before GRPO")
     if figures["cut_off"] > 0.25:
         yield Finding(
             "warning",
             "cut off",
             f"{figures['cut_off']:.0%} of replies reach max_new_tokens={config.task.max_new_tokens} before "
-            "they end. Raise it, or ask for shorter replies.",
+            f"they end. {CUT_OFF_REMEDY}",
         )
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
@@ -174,16 +177,16 @@ def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, po
         return Finding("ok", "spread", f"no group of {len(groups)} differs in reward yet; guidance adds right replies")
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
-    seen = f"{scorer} gives {scored.reward:g} to replies such as {scored.turns[-1].text!r:.80}"
+    seen = f"{scorer} gives {scored.reward:g} to replies such as {excerpt(scored.turns[-1].text)}"
     if lessons_for(config, policy):
         hope = f"The supervised stage comes first, and should change that. So far {seen}."
         return Finding("warning", "spread", f"no group of {len(groups)} differs in reward yet. {hope}")
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
         cause = f"a group's replies are all the same. Raise temperature={config.temperature(0):g}, top_p or top_k"
     elif figures["cut_off"] > 0.9:
-        cause = f"replies are cut off before they answer. Raise max_new_tokens={config.task.max_new_tokens}"
-        cause += ", or the config's max_completion_length, which overrides it"
+        limit = "the config's max_completion_length" if "max_completion_length" in config.config else "max_new_tokens"
+        cause = f"replies are cut off by {limit}={task.max_new_tokens}. {CUT_OFF_REMEDY}".removesuffix(".")
     else:
         cause = f"{seen}. If that is wrong, mend the reward; "
-        cause += "if it is right, give partial credit, a grammar, demonstrations or easier rows"
+        cause += "if it is right, give partial credit, a grammar, demonstrations, easier rows or a larger model"
     return Finding("stop", "spread", f"no group of {len(groups)} differs in reward, so nothing is learned: {cause}.")

@@ -101,7 +101,7 @@ BROKEN = {
     "the task is too hard": (lambda: sums(right_letter, grammar="[a-z]{3}"), "stop", "spread", "right_letter gives 0"),
     "replies are cut off": (
         lambda: sums(kit.rewards.math_answer, settings={"guidance": False}),
-        *("stop", "spread", "max_new_tokens=6"),
+        *("stop", "spread", "max_new_tokens=6. Raise max_new_tokens if"),
     ),
     "prompts are too long": (
         lambda: letter_task(rows=[{"prompt": f"{n} " + "q" * 2100, "answer": ["yes", "no"][n % 2]} for n in range(40)]),
