@@ -7,6 +7,7 @@ from typing import Any
 
 from kit.core.episodes import Episode, Row, expert_reply
 from kit.engine.policy import Policy
+from kit.envs.openings import HeldOutOpenings
 from kit.envs.rollouts import open_game, play_fixed
 from kit.envs.task import Task
 from kit.training.advantages import groups_of
@@ -22,6 +23,7 @@ class Expert:
 
     policy: Policy
     task: Task
+    held_out: HeldOutOpenings | None = None
 
     def guide(self, episodes: list[Episode], group_size: int) -> list[Episode]:
         """The batch, where the expert takes the last place of each group that wholly failed, if it outscores it."""
@@ -41,6 +43,8 @@ class Expert:
         except _NoReply:
             return None
         if episode.lost or episode.success is False or not episode.turns:
+            return None
+        if self.held_out and self.held_out.repeated_by(episode):
             return None
         episode = self.policy.chat.tokenized(episode)
         for turn in episode.turns:

@@ -15,6 +15,7 @@ from kit.core.episodes import Episode, Record, Turn
 from kit.core.errors import KitError, say
 from kit.core.images import images_in
 from kit.engine.policy import Policy
+from kit.envs.openings import HeldOutOpenings
 from kit.envs.task import Task
 from kit.report.plots import plot_run
 from kit.report.text import shown
@@ -88,7 +89,7 @@ class Job:
         self.budget.check()
         if self._lacks("base"):
             self._evaluate("base", "Before training")
-        if lessons := lessons_for(config, policy):
+        if lessons := lessons_for(config, policy, HeldOutOpenings(self.task, self.folder.read("evals/base.jsonl"))):
             say(f"Supervised stage, on {lessons.count} right episodes.")
             steps = supervise(config, policy, lessons, self.folder.path / SFT, self.budget.for_sft(), self._send)
             self.folder.update(sft={"steps": steps, "demonstrations": min(lessons.count, lessons.taken)})

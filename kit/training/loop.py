@@ -18,6 +18,7 @@ from kit.core.episodes import Env, Episode, Row
 from kit.core.errors import KitError, say
 from kit.core.hardware import GIB
 from kit.engine.policy import Policy
+from kit.envs.openings import HeldOutOpenings
 from kit.envs.rollouts import roll_out
 from kit.store import checkpoints
 from kit.training.advantages import advantages, groups_of
@@ -63,7 +64,8 @@ class Loop:
         self.optimiser.skipped_in_a_row = progress.skipped_in_a_row
         place = {"taken": int(progress.step / config.steps_a_batch) * config.prompts} | progress.place
         self.prompts = Prompts(config, place, progress.total_steps)
-        self.expert = Expert(policy, config.task)
+        self.held_out = HeldOutOpenings(config.task, log.folder.read("evals/base.jsonl"))
+        self.expert = Expert(policy, config.task, self.held_out)
         self.signals = StopSignals()
         # While this is set, the weights are ahead of the logs.
         self.mid_step = False
@@ -109,6 +111,7 @@ class Loop:
             self._episodes, self._temperature = self.collect(number), config.temperature(number)
             self._trained_on = episodes = self.guided(self._episodes)
             gains = advantages(episodes, config.group_size, args.scale_rewards, config.alpha)
+            gains = self.held_out.masked(episodes, gains, config.group_size)
             self._note(number, episodes, gains)
             batches = self.loss.micro_batches(episodes, gains, self._temperature)
             yield from (dict(batch) for batch in (batches * args.num_iterations)[used:])

@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from kit.core.episodes import Episode
 from kit.core.errors import KitError, say
 from kit.engine.policy import Policy
+from kit.envs.openings import HeldOutOpenings
 from kit.envs.rollouts import roll_out
 from kit.store import checkpoints
 from kit.training.config import Config
@@ -75,12 +76,12 @@ class Lessons:
         return episode if episode.turns and fits_context(self.policy, self.task, episode) else None
 
 
-def lessons_for(config: Config, policy: Policy) -> Lessons | None:
+def lessons_for(config: Config, policy: Policy, held_out: HeldOutOpenings | None = None) -> Lessons | None:
     """None where the run has no supervised stage."""
     task, asked = config.task, config.warm_start
     if asked is not None and not asked:
         return None
-    expert = Expert(policy, task)
+    expert = Expert(policy, task, held_out)
     if asked is None and not (task.demonstrations or (expert.exists and expert.suits(_own_replies(config, policy)))):
         return None
     lessons = Lessons(config, expert)

@@ -46,7 +46,9 @@ def loop_on(policy, episodes, args, **options):
     """The kit's own loop, with these episodes in every batch."""
     task, record = echo_task(dev=0), Record(policy)
     config = Config(task=task, plan=policy.plan, trl=args, **{"format_weight": 0.0, "guidance": False} | options)
-    log = mock.Mock(step=lambda row, *_: record.losses.append(row["loss"]), history=[])
+    log = mock.Mock(
+        **{"folder.read.return_value": []}, step=lambda row, *_: record.losses.append(row["loss"]), history=[]
+    )
     loop = Loop(config, policy, Progress(args.max_steps, policy.weights() if args.beta else None), log, Hooks())
     loop.collect, loop.save = lambda number: episodes, lambda: None
     loop.prompts.adapts = False
