@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 from kit.core.errors import KitError, say
 from kit.store.export.base import COMPANIONS, INDEX, StoredTensor, find_base, stored_tensors
-from kit.store.export.rounding import round_in_forward, rounded
+from kit.store.export.rounding import round_in_forward, rounded, stochastically_rounded
 from kit.store.export.streamed import NOT_PLAIN, attach, checkpoint_keys, read_adapter, stream
 from kit.store.folder import exporting
 
@@ -118,7 +118,7 @@ def _write_weights(
     stored_dtype: str,
     keep_rounding: bool,
 ) -> None:
-    by_key = {tensor.key: tensor for tensor in tensors}
+    by_key, generator = {tensor.key: tensor for tensor in tensors}, torch.Generator().manual_seed(0)
     split = split_state_dict_into_shards_factory(
         by_key,
         get_storage_size=lambda tensor: 2 * tensor.numel,
@@ -132,6 +132,7 @@ def _write_weights(
         written = dtype if tensor.dtype == stored_dtype else weight.dtype
         if tensor.key in layers:
             weight = layers[tensor.key].get_delta_weight("default").add_(rounded(weight) if keep_rounding else weight)
+            weight = stochastically_rounded(weight, written, generator)
         return weight.to(written).contiguous()
 
     for number, (name, keys) in enumerate(split.filename_to_tensors.items(), 1):

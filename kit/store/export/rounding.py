@@ -29,3 +29,14 @@ def _add_rounding(tensor: StoredTensor, layer: Any, inputs: tuple[torch.Tensor],
     weight = tensor.read()
     change = rounded(weight).float().sub_(weight)
     return output + inputs[0] @ (change if layer.fan_in_fan_out else change.T)
+
+
+def stochastically_rounded(weight: torch.Tensor, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """A float32 weight, rounded in place to `dtype`'s precision: up or down, so that it is right on average.
+
+    Much of a fine-tune is under half a step of bfloat16, and rounding to the nearest would give the base back.
+    """
+    step = int(torch.finfo(dtype).eps / torch.finfo(torch.float32).eps)
+    bits = weight.view(torch.int32)
+    bits.add_(torch.randint(step, bits.shape, dtype=torch.int32, generator=generator)).bitwise_and_(-step)
+    return weight

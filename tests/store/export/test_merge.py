@@ -119,6 +119,20 @@ def test_the_merged_model_gives_the_adapters_logits(tmp_path, options):
     assert_merged(train(tmp_path, **options), tmp_path)
 
 
+@pytest.mark.parametrize(("dtype", "strength"), [(torch.bfloat16, 1e-4), (torch.float16, 1e-5)])
+def test_training_that_is_finer_than_the_weights_survives_their_rounding(tmp_path, dtype, strength):
+    trained = train(tmp_path, lambda: llama(hidden_size=256, intermediate_size=512), dtype, strength=strength)
+    trained.merge()
+    base, merged = (load_file(tmp_path / name / "model.safetensors") for name in ("base", "out"))
+    lora, name = load_file(tmp_path / "adapter/adapter_model.safetensors"), "model.layers.0.mlp.up_proj"
+    wanted = 2 * lora[f"base_model.model.{name}.lora_B.weight"] @ lora[f"base_model.model.{name}.lora_A.weight"]
+    made = merged[f"{name}.weight"].float() - base[f"{name}.weight"].float()
+    assert (made * wanted).sum() / wanted.square().sum() == pytest.approx(1, abs=0.1)
+    assert torch.equal(merged["lm_head.weight"], base["lm_head.weight"])
+    trained.merge(out="again")
+    assert (tmp_path / "again/model.safetensors").read_bytes() == (tmp_path / "out/model.safetensors").read_bytes()
+
+
 def test_transposed_weights_stored_without_the_models_prefix(tmp_path):
     trained = train(tmp_path, gpt2, fan_in_fan_out=True)
     file = tmp_path / "base/model.safetensors"
