@@ -29,4 +29,4 @@ def keep_outputs(shipped: files.Notebook, ran: list[nbformat.NotebookNode], path
         text = json.dumps([output for output in outputs if output.get("text", "shown").strip()])
         for path, name in paths.items():
             text = text.replace(path, name)
-        own.update(outputs=json.loads(text), execution_count=number)
+        own.update(outputs=json.loads(text), execution_count=cell.execution_count and number)

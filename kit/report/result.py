@@ -44,7 +44,7 @@ def ties_a_fixed_policy(held_out: Figures) -> bool:
 
 
 def heading(held_out: Figures) -> str:
-    count, problems = held_out["n"], held_out.get("problems", held_out["n"])
+    count, problems = held_out["n"], held_out.get("problems") or held_out["n"]
     if held_out.get("sampled"):
         return f"On {count} episodes of the one prompt, sampled at temperature 1"
     return f"On {counted(problems, 'held-out problem')}" + f" ({count} rows)" * (problems != count)
