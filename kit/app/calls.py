@@ -106,7 +106,7 @@ class Call:
                 policy.load_adapter(config.adapter)
             self.hooks("on_model_loaded", policy.model, policy.processor)
             if report is not None:
-                with Budget(config, policy, began).enforced():
+                with Budget(config, policy, began).enforced(preflight=True):
                     config = with_fitted_length(config, policy)
                     say(str(check_with_model(report, config, policy).enforced()))
             if not earlier:

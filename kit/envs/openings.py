@@ -40,5 +40,8 @@ class HeldOutOpenings:
             )
         if any(repeated) and not self._said:
             self._said = True
-            say("Some training episodes open exactly as a test episode does. They are not trained on.")
+            say(
+                f"{sum(repeated)} of this batch's {len(repeated)} episodes open exactly as a test episode does, so "
+                "they are not trained on. To spend no time on them, give each of the environment's problems one row."
+            )
         return [[0.0] * len(own) if repeats else own for own, repeats in zip(advantages, repeated, strict=True)]

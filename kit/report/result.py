@@ -115,6 +115,8 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
         yield f"Supervised fine-tuning (SFT) took {steps} on {demonstrations}."
     if (guided := info.get("guided")) and guided["episodes"]:
         yield f"{guided['episodes']} of {guided['of']} training episodes were guided: given, and not sampled."
+    if repeats := info.get("test_repeats"):
+        yield f"{repeats} of {info['guided']['of']} training episodes repeated a test problem, and were not trained on."
     if info.get("adapter_step", info.get("steps")) != info.get("steps"):
         yield f"The adapter is that of step {info['adapter_step']}, which did better on the dev split than the last."
 

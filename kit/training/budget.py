@@ -63,13 +63,18 @@ class Budget:
         return min(steps or fitting, fitting), allowed
 
     @contextmanager
-    def enforced(self) -> Iterator[None]:
+    def enforced(self, preflight: bool = False) -> Iterator[None]:
         """End what is inside, even a reward or an environment that hangs, once the budget is well overrun."""
         left = OVERRUN * self.seconds + GRACE_SECONDS - self._spent()
         try:
             with time_limit(max(left, GRACE_SECONDS) if self.seconds else None):
                 yield
         except OutOfTime:
+            if preflight:
+                raise KitError(
+                    f"minutes={self.config.minutes:g} passed during the preflight. Raise it, or lower the task's "
+                    "max_new_tokens. If a reward or the environment may hang, give the task a timeout=."
+                ) from None
             raise KitError(
                 f"minutes={self.config.minutes:g} has passed, and the run is still waiting: a reward or the "
                 "environment may hang. Train again to resume, with kit.Task(timeout=...) to limit each call."

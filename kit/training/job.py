@@ -222,12 +222,16 @@ class Job:
             self.policy.save_adapter(scratch)
         self.folder.write("evals/probe.jsonl", [self._probe()])
         progress, batches = loop.progress, math.ceil(loop.progress.step / self.config.steps_a_batch)
-        guided = sum(row.get("guided", 0) for row in loop.log.history) / max(1.0, self.config.steps_a_batch)
+        guided, repeats = (
+            round(sum(row.get(name, 0) for row in loop.log.history) / max(1.0, self.config.steps_a_batch))
+            for name in ("guided", "test_repeats")
+        )
         self.folder.update(
             steps=progress.step,
             adapter_step=step,
             rows_taken=progress.place.get("taken", 0),
-            guided={"episodes": round(guided), "of": batches * self.config.trl.generation_batch_size},
+            guided={"episodes": guided, "of": batches * self.config.trl.generation_batch_size},
+            test_repeats=repeats,
         )
 
     @torch.no_grad()

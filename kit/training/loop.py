@@ -175,6 +175,8 @@ class Loop:
         row = {"step": progress.step} | {name: v if math.isfinite(v) else None for name, v in figures.items()}
         row |= describe(self.config.task, self._episodes, self.config.group_size)
         row |= {"guided": sum(episode.guided for episode in self._trained_on), "temperature": self._temperature}
+        if repeats := sum(map(self.held_out.repeated_by, self._episodes)):
+            row["test_repeats"] = repeats
         row |= {"seconds": seconds, "sampling_seconds": self._sampling_seconds}
         row |= {"t4_seconds": t4_seconds} if t4_seconds else {}
         if self.policy.plan.device == "cuda":

@@ -9,7 +9,7 @@ import kit
 from tests.tiny import adapter_of
 
 TEST = 60
-BRIEFLY = {"steps": 4, "prompts_per_step": 8, "check": False}
+BRIEFLY = {"steps": 4, "prompts_per_step": 8, "check": False, "log_episodes": "all"}
 
 
 class Pool:
@@ -43,6 +43,8 @@ def test_the_adapter_does_not_depend_on_the_answers_to_test_problems(tiny, tmp_p
         for secret in ("yes", "no")
     )
     assert any(row["grad_norm"] for row in one.metrics)
+    repeats = sum(episode["row"]["seed"] % (2 * TEST) < TEST for episode in one.episodes())
+    assert f"{repeats} of 256 training episodes repeated a test problem" in repr(one)
     torch.testing.assert_close(adapter_of(one), adapter_of(other), rtol=0, atol=0)
 
 

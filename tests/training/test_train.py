@@ -227,6 +227,13 @@ def test_a_run_that_teaches_nothing_ends_early_with_the_next_thing_to_try(tiny, 
     assert re.search("the last 5 taught nothing.*demonstrations=", capsys.readouterr().err)
 
 
+def test_minutes_that_the_preflight_uses_up_are_not_blamed_on_a_reward_alone(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("kit.training.preflight.trial.try_a_step", lambda *_: time.sleep(60))
+    with pytest.raises(kit.KitError, match="during the preflight"):
+        kit.train(letter_task(), tiny, output_dir=tmp_path, minutes=0.0001)
+
+
 def test_a_reward_that_hangs_does_not_outlast_the_minutes(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "GRACE_SECONDS", 0.1)
     monkeypatch.setattr(budget, "OVERRUN", 0.005)

@@ -28,7 +28,8 @@ def check_rows(task: Task) -> Iterator[Finding]:
     ids = iter(problem_ids(task.train + task.dev + task.test, task.split_by))
     train, dev, test = ([next(ids) for _ in rows] for rows in (task.train, task.dev, task.test))
     yield from _leaks(task, set(train), {"test": test, "dev": dev})
-    if (problems := len(set(test))) < MOST_TEST_ROWS // 2:
+    # Counted as the result will count them.
+    if (problems := len(set(problem_ids(task.test, task.split_by)))) < MOST_TEST_ROWS // 2:
         yield Finding(
             "warning",
             "test size",
@@ -68,7 +69,9 @@ def check_grammar_fits(task: Task, chat: "Chat", max_new_tokens: int) -> Iterato
 
 def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Iterator[Finding]:
     if all(map(trained.isdisjoint, held_out.values())):
-        yield Finding("ok", "leak", "no held-out problem is a training problem")
+        # What an environment makes of a row is seen only in training.
+        unit = "problem" if task.one_turn else "row"
+        yield Finding("ok", "leak", f"no held-out {unit} is a training {unit}")
     for name, ids in held_out.items():
         if leaked := [row for row, problem in zip(getattr(task, name), ids, strict=True) if problem in trained]:
             yield Finding(

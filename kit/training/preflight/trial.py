@@ -4,8 +4,8 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -48,8 +48,10 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     longest = config.task.max_new_tokens
     say(f"Trying a step: {config.prompts * config.group_size} episodes, with replies of up to {longest} tokens.")
     episodes, seconds, _ = try_a_step(config, policy, 0)
+    is_supervised = cache(lambda: bool(lessons_for(config, policy)))
     for attempt in range(1, -(-GROUPS_TO_CONDEMN // config.prompts)):
-        if any(map(reward_std, groups_of(episodes, config.group_size))) or _is_guided(config, policy, episodes):
+        differ = any(map(reward_std, groups_of(episodes, config.group_size)))
+        if differ or _is_guided(config, policy, episodes) or is_supervised():
             break
         if attempt == 1:
             say(f"No group differs in reward yet. Trying up to {GROUPS_TO_CONDEMN}.")
@@ -67,7 +69,7 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     if figures["success"] is None:
         remedy = "Pass success= to the task" if config.task.scorer else "Return kit.Step(..., success=True or False)"
         yield Finding("ok", "success", f"not known, so the result is judged by the reward. {remedy} for a rate.")
-    yield _signal(episodes, figures, config, policy)
+    yield _signal(episodes, figures, config, policy, is_supervised)
     if config.warm_start == 0 and config.task.one_turn and Expert(policy, config.task).suits(episodes):
         yield Finding("ok", "SFT", "none in this run. warm_start=True would teach the gold answers before GRPO")
     if figures["cut_off"] > 0.25:
@@ -153,7 +155,9 @@ def _prompt_lengths(config: Config, policy: Policy) -> Iterator[Finding]:
     )
 
 
-def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, policy: Policy) -> Finding:
+def _signal(
+    episodes: list[Episode], figures: dict[str, Any], config: Config, policy: Policy, is_supervised: Callable[[], bool]
+) -> Finding:
     task, groups = config.task, groups_of(episodes, config.group_size)
     differing = sum(bool(reward_std(group)) for group in groups)
     if (
@@ -178,7 +182,7 @@ def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, po
     scored = next(episode for episode in episodes if not episode.lost)
     scorer = ", ".join(task.scorer.names) if task.scorer else "the environment"
     seen = f"{scorer} gives {scored.reward:g} to replies such as {excerpt(scored.turns[-1].text)}"
-    if lessons_for(config, policy):
+    if is_supervised():
         hope = f"The supervised stage comes first, and should change that. So far {seen}."
         return Finding("warning", "spread", f"no group of {len(groups)} differs in reward yet. {hope}")
     if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
@@ -186,6 +190,11 @@ def _signal(episodes: list[Episode], figures: dict[str, Any], config: Config, po
     elif figures["cut_off"] > 0.9:
         limit = "the config's max_completion_length" if "max_completion_length" in config.config else "max_new_tokens"
         cause = f"replies are cut off by {limit}={task.max_new_tokens}. {CUT_OFF_REMEDY}".removesuffix(".")
+    elif task.one_turn and task.gold_reply(task.train[0]):
+        cause = f"{seen}. If that is wrong, mend the reward. If it is right, teach the answers first, with "
+        cause += (
+            "kit.train(task, warm_start=True); or for labels, kit.Task(..., grammar=[labels]) allows no other reply"
+        )
     else:
         cause = f"{seen}. If that is wrong, mend the reward; "
         cause += "if it is right, give partial credit, a grammar, demonstrations, easier rows or a larger model"

@@ -124,6 +124,12 @@ def test_sampling_that_makes_every_reply_equal_is_caught(tiny):
     assert "replies are all the same" in repr(report)
 
 
+def test_answers_that_are_never_sampled_point_to_sft_and_with_it_end_the_search(tiny):
+    task = sums(kit.rewards.exact_match, grammar="[a-z]{3}|[0-9]{1,3}", settings={"guidance": False})
+    assert "warm_start=True" in repr(kit.check(task, tiny))
+    assert "no group of 4 differs" in repr(kit.check(task, tiny, warm_start=True))
+
+
 def test_a_mastered_task_gets_a_warning_and_the_next_level(tiny):
     rows = [{"prompt": f"q{n}"} for n in range(20)]
     report = kit.check(kit.Task(rows, lambda completion: 1.0, grammar=["yes", "no"], harder='level="hard"'), tiny)
