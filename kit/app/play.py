@@ -68,10 +68,8 @@ def _hint(function: dict[str, Any]) -> str:
     schema = function.get("parameters", {})
     kinds = {name: str(own.get("type")) for name, own in schema.get("properties", {}).items()}
     required = {name: PLACEHOLDERS.get(kinds[name], "...") for name in kinds if name in schema.get("required", ())}
-    call, optional = (
-        tool_call(function["name"], **required).replace("\n", ""),
-        ", ".join(n for n in kinds if n not in required),
-    )
+    call = tool_call(function["name"], **required).replace("\n", "")
+    optional = ", ".join(name for name in kinds if name not in required)
     return f"{function.get('description', '')} {call}" + f" Optional: {optional}." * bool(optional)
 
 

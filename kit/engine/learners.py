@@ -116,9 +116,8 @@ class Learner(ABC):
             followers.setdefault((row, mask), []).append((order, token))
         keys = list(followers)
         jobs, lot = [], LOGIT_ROWS[self.device.type]
-        for index, chunk in enumerate(
-            states.index_select(0, to_device([row for row, _ in keys], self.device)).split(lot)
-        ):
+        rows = to_device([row for row, _ in keys], self.device)
+        for index, chunk in enumerate(states.index_select(0, rows).split(lot)):
             own_keys = keys[index * lot : (index + 1) * lot]
             cells = [(row, token) for row, key in enumerate(own_keys) for _, token in followers[key]]
             masks = [mask for _, mask in own_keys]

@@ -63,7 +63,7 @@ def _shared_system(rows: list[Row]) -> list[Message]:
 
 def _held_out(rows: list[Row], chats: list[list[Message]], task: Any) -> list[bool]:
     held = task.dev + task.test
-    whole = task.one_turn or (task.toolbox and not task.toolbox.factories)
+    whole = task.needs_prompt
     trained = [_opening(task, row, whole) for row in task.train[: None if whole else TRAINING_OPENINGS]]
     # Each reply of a chat answers all that comes before it.
     asked = [[chat[:at] for at, message in enumerate(chat) if at and message["role"] == "assistant"] for chat in chats]

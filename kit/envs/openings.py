@@ -21,6 +21,8 @@ class HeldOutOpenings:
         played = [] if task.one_turn or task.images else test
         found = {digest(record["turns"][0]["observation"]) for record in played if record["turns"]}
         self._digests = found if len(found) >= max(FEWEST_OPENINGS, len(test) / 2) else set()
+        # How many episodes of the latest batch were masked.
+        self.repeats = 0
         self._in_a_row, self._said = 0, False
 
     def repeated_by(self, episode: Episode) -> bool:
@@ -32,16 +34,17 @@ class HeldOutOpenings:
     def masked(self, episodes: list[Episode], advantages: list[list[float]], group_size: int) -> list[list[float]]:
         """The advantages of a batch, with zeros for each episode that repeats a test problem."""
         repeated = list(map(self.repeated_by, episodes))
+        self.repeats = sum(repeated)
         self._in_a_row = self._in_a_row + len(episodes) // group_size if all(repeated) else 0
         if self._in_a_row >= MOST_IN_A_ROW:
             raise KitError(
                 f"The last {self._in_a_row} training problems were all test problems: the environment has too few "
                 "to hold so many out. Give it more problems, or give the task a smaller test=."
             )
-        if any(repeated) and not self._said:
+        if self.repeats and not self._said:
             self._said = True
             say(
-                f"{sum(repeated)} of this batch's {len(repeated)} episodes open exactly as a test episode does, so "
+                f"{self.repeats} of this batch's {len(repeated)} episodes open exactly as a test episode does, so "
                 "they are not trained on. To spend no time on them, give each of the environment's problems one row."
             )
         return [[0.0] * len(own) if repeats else own for own, repeats in zip(advantages, repeated, strict=True)]

@@ -177,6 +177,11 @@ class Task:
         return checked_grammar(self.grammar(env)) if callable(self.grammar) else self.grammar
 
     @property
+    def needs_prompt(self) -> bool:
+        """Whether a row's prompt is all that the model is first shown, as no environment adds to it."""
+        return self.one_turn or bool(self.toolbox and not self.toolbox.factories)
+
+    @property
     def call_seconds(self) -> float | None:
         # A remote environment has time limits of its own, and its episodes queue.
         return self.timeout or (None if self.is_remote else CALL_SECONDS)
@@ -233,13 +238,12 @@ class Task:
         return split if split is None or isinstance(split, int | float) else self._checked(_listed(split))
 
     def _checked(self, rows: list[Row]) -> list[Row]:
-        needs_prompt = self.one_turn or (self.toolbox and not self.toolbox.factories)
         checked = []
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
                 raise KitError(f"Row {number} is a {type(row).__name__}. Each row must be a dict of columns.")
             prompt = row.get("prompt")
-            if needs_prompt and not (prompt and isinstance(prompt, str | list)):
+            if self.needs_prompt and not (prompt and isinstance(prompt, str | list)):
                 raise KitError(
                     f'Row {number} has no "prompt" of text or chat messages; its columns are {list(row)}. '
                     "Name the column with kit.load_rows(rows, prompt=...)."

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -57,6 +58,11 @@ class Job:
     def task(self) -> Task:
         return self.config.task
 
+    @cached_property
+    def _held_out(self) -> HeldOutOpenings:
+        """Known once the untrained model has played the test."""
+        return HeldOutOpenings(self.task, self.folder.read("evals/base.jsonl"))
+
     def run(self) -> None:
         saved = checkpoints.latest(self.folder.path)
         if self.extend_to and not saved:
@@ -82,14 +88,14 @@ class Job:
                 scratch.write_text(config_file.text_of(config_file.of_run(self.folder.info())), encoding="utf-8")
             log = Log(self.config, self.folder, self.mirror, tracking)
             with closing(log.open(self.watch, progress.step, progress.total_steps)):
-                self._train(Loop(self.config, self.policy, progress, log, self.hooks), saved)
+                self._train(Loop(self.config, self.policy, progress, log, self.hooks, self._held_out), saved)
 
     def _begin(self) -> Progress:
         config, policy = self.config, self.policy
         self.budget.check()
         if self._lacks("base"):
             self._evaluate("base", "Before training")
-        if lessons := lessons_for(config, policy, HeldOutOpenings(self.task, self.folder.read("evals/base.jsonl"))):
+        if lessons := lessons_for(config, policy, self._held_out):
             say(f"Supervised stage, on {lessons.count} right episodes.")
             steps = supervise(config, policy, lessons, self.folder.path / SFT, self.budget.for_sft(), self._send)
             self.folder.update(sft={"steps": steps, "demonstrations": min(lessons.count, lessons.taken)})

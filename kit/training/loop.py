@@ -57,15 +57,16 @@ def sample_groups(
 
 
 class Loop:
-    def __init__(self, config: Config, policy: Policy, progress: Progress, log: Log, hooks: Hooks) -> None:
+    def __init__(
+        self, config: Config, policy: Policy, progress: Progress, log: Log, hooks: Hooks, held_out: HeldOutOpenings
+    ) -> None:
         self.config, self.policy, self.progress, self.log, self.hooks = config, policy, progress, log, hooks
         self.loss = GRPOLoss(config, policy, progress.start)
         self.optimiser = Optimiser.from_trl(policy, config.trl, progress.total_steps)
         self.optimiser.skipped_in_a_row = progress.skipped_in_a_row
         place = {"taken": int(progress.step / config.steps_a_batch) * config.prompts} | progress.place
         self.prompts = Prompts(config, place, progress.total_steps)
-        self.held_out = HeldOutOpenings(config.task, log.folder.read("evals/base.jsonl"))
-        self.expert = Expert(policy, config.task, self.held_out)
+        self.held_out, self.expert = held_out, Expert(policy, config.task, held_out)
         self.signals = StopSignals()
         # While this is set, the weights are ahead of the logs.
         self.mid_step = False
@@ -175,8 +176,7 @@ class Loop:
         row = {"step": progress.step} | {name: v if math.isfinite(v) else None for name, v in figures.items()}
         row |= describe(self.config.task, self._episodes, self.config.group_size)
         row |= {"guided": sum(episode.guided for episode in self._trained_on), "temperature": self._temperature}
-        if repeats := sum(map(self.held_out.repeated_by, self._episodes)):
-            row["test_repeats"] = repeats
+        row |= {"test_repeats": self.held_out.repeats} if self.held_out.repeats else {}
         row |= {"seconds": seconds, "sampling_seconds": self._sampling_seconds}
         row |= {"t4_seconds": t4_seconds} if t4_seconds else {}
         if self.policy.plan.device == "cuda":

@@ -139,10 +139,8 @@ def supervise(
                 loss = optimiser.backward(partial(_losses, policy, lessons.next_batch()))
                 with signals.held():
                     optimiser.step(progress.step)
-                    progress.step, progress.place = (
-                        progress.step + 1,
-                        {"taken": lessons.taken, "losses": [*losses, loss]},
-                    )
+                    progress.step += 1
+                    progress.place = {"taken": lessons.taken, "losses": [*losses, loss]}
                 optimiser.check_progress()
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 bar.update()

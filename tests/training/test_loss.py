@@ -11,6 +11,7 @@ from datasets import Dataset
 from transformers import TrainerCallback
 
 from kit.core.episodes import Episode, Turn
+from kit.envs.openings import HeldOutOpenings
 from kit.envs.rollouts import roll_out
 from kit.training import trl_options
 from kit.training.advantages import advantages
@@ -46,10 +47,9 @@ def loop_on(policy, episodes, args, **options):
     """The kit's own loop, with these episodes in every batch."""
     task, record = echo_task(dev=0), Record(policy)
     config = Config(task=task, plan=policy.plan, trl=args, **{"format_weight": 0.0, "guidance": False} | options)
-    log = mock.Mock(
-        **{"folder.read.return_value": []}, step=lambda row, *_: record.losses.append(row["loss"]), history=[]
-    )
-    loop = Loop(config, policy, Progress(args.max_steps, policy.weights() if args.beta else None), log, Hooks())
+    log = mock.Mock(step=lambda row, *_: record.losses.append(row["loss"]), history=[])
+    progress = Progress(args.max_steps, policy.weights() if args.beta else None)
+    loop = Loop(config, policy, progress, log, Hooks(), HeldOutOpenings(task, []))
     loop.collect, loop.save = lambda number: episodes, lambda: None
     loop.prompts.adapts = False
     loop.optimiser.optimizer.register_step_pre_hook(lambda *_: record.on_pre_optimizer_step())

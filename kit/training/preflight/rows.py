@@ -44,7 +44,7 @@ def check_rows(task: Task) -> Iterator[Finding]:
             f"only {len(train)} of the {total} rows are left to train on, after {len(test)} for test and {len(dev)} "
             "for dev. Add rows, or leave out test= and dev=.",
         )
-    if task.demonstrations and (task.one_turn or (task.toolbox and not task.toolbox.factories)):
+    if task.demonstrations and task.needs_prompt:
         yield from _other_wording(task)
     if task.one_turn:
         yield from _unseen(task)
