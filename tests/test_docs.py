@@ -47,14 +47,14 @@ def in_miniature(monkeypatch, request, tmp_path):
         return train(task, request.getfixturevalue("tiny_vision" if task.images else "tiny"), **options)
 
     def short_sft(config, *arguments):
-        return sft.supervise(config.model_copy(update={"warm_start": 1}), *arguments)
+        return sft.Supervised(config.model_copy(update={"warm_start": 1}), *arguments)
 
     def short_logs(corpus_path, model=None, **options):
         return from_logs(corpus_path, request.getfixturevalue("tiny"), **options | {"num_epochs": 1})
 
     monkeypatch.setattr(kit.Task, "__init__", short_task)
     monkeypatch.setattr(kit, "train", short_training)
-    monkeypatch.setattr(job, "supervise", short_sft)
+    monkeypatch.setattr(job, "Supervised", short_sft)
     monkeypatch.setattr(kit, "train_from_logs", short_logs)
     monkeypatch.setattr("sys.stdin", io.StringIO())
     monkeypatch.chdir(tmp_path)

@@ -31,7 +31,7 @@ from kit.training.log import Log, Watch
 from kit.training.loop import Loop
 from kit.training.progress import Progress
 from kit.training.resolve import run_behind
-from kit.training.sft import lessons_for, supervise
+from kit.training.sft import Supervised, lessons_for
 from kit.training.stopping import StopSignals
 from kit.training.tracking import TRACKERS, VARIABLES, Tracked, Tracking
 from kit.training.trl_options import trackers_of
@@ -97,7 +97,7 @@ class Job:
             self._evaluate("base", "Before training")
         if lessons := lessons_for(config, policy, self._held_out):
             say(f"Supervised stage, on {lessons.count} right episodes.")
-            steps = supervise(config, policy, lessons, self.folder.path / SFT, self.budget.for_sft(), self._send)
+            steps = Supervised(config, policy, lessons, self.folder.path / SFT, self.budget.for_sft()).run(self._send)
             self.folder.update(sft={"steps": steps, "demonstrations": min(lessons.count, lessons.taken)})
             self._evaluate("warm", "After the supervised stage")
         steps, seconds = self.budget.for_grpo(config.most_steps)

@@ -95,70 +95,92 @@ def lessons_for(config: Config, policy: Policy, held_out: HeldOutOpenings | None
     return lessons if lessons.count else None
 
 
-def supervise(
-    config: Config, policy: Policy, lessons: Lessons, folder: Path, seconds: float | None, saved: Callable[[], None]
-) -> int:
-    """Train on the lessons, within `seconds`, and return the number of steps that the policy then has had."""
-    task, state = config.task, checkpoints.latest(folder)
-    # A number of steps that was asked for is taken as it is.
-    chosen_on_dev = isinstance(config.warm_start, bool | None)
-    if state:
-        progress = Progress(**state["progress"])
-        say(f"Resuming the supervised stage at step {progress.step}.")
-    else:
-        progress = Progress(_horizon(policy, lessons, seconds) if chosen_on_dev else int(config.warm_start or 0))
-    optimiser = Optimiser.adamw(policy, LEARNING_RATES[policy.plan.preset], progress.total_steps, BETAS)
-    lessons.taken = progress.place.get("taken", 0)
-    if state:
-        policy.set_weights(state.pop("weights"))
-        optimiser.load_state_dict(state.pop("optimiser", {}))
-    elif chosen_on_dev:
-        progress.validate(policy, task, "SFT step")
-    every = max(FEWEST_STEPS_A_CHECK, math.ceil(progress.total_steps / DEV_CHECKS))
-    pace, signals = checkpoints.Pace(progress.step), StopSignals()
+class Supervised:
+    """Trains on the lessons, within `seconds`, or goes on from its checkpoint in `folder`."""
 
-    def save() -> None:
-        with signals.held(), pace.saving(progress.step):
-            state = {"progress": vars(progress), "weights": policy.weights(), "optimiser": optimiser.state_dict()}
-            checkpoints.save(folder, progress.step, state, keep=1)
-        saved()
+    def __init__(self, config: Config, policy: Policy, lessons: Lessons, folder: Path, seconds: float | None) -> None:
+        self.task, self.policy, self.lessons, self.folder = config.task, policy, lessons, folder
+        # A number of steps that was asked for is taken as it is.
+        self.chosen_on_dev = isinstance(config.warm_start, bool | None)
+        if state := checkpoints.latest(folder):
+            progress = Progress(**state["progress"])
+            say(f"Resuming the supervised stage at step {progress.step}.")
+        else:
+            progress = Progress(
+                _horizon(policy, lessons, seconds) if self.chosen_on_dev else int(config.warm_start or 0)
+            )
+        self.progress, self.pace, self.signals = progress, checkpoints.Pace(progress.step), StopSignals()
+        self.optimiser = Optimiser.adamw(policy, LEARNING_RATES[policy.plan.preset], progress.total_steps, BETAS)
+        self.dev_every = max(FEWEST_STEPS_A_CHECK, math.ceil(progress.total_steps / DEV_CHECKS))
+        lessons.taken = progress.place.get("taken", 0)
+        if state:
+            policy.set_weights(state.pop("weights"))
+            self.optimiser.load_state_dict(state.pop("optimiser", {}))
+        elif self.chosen_on_dev:
+            progress.validate(policy, self.task, "SFT step")
 
-    with signals, tqdm(desc="SFT", total=progress.total_steps, initial=progress.step, unit="step", leave=False) as bar:
-        try:
-            # Those since the last check on the dev split.
-            while (losses := progress.place.get("losses", [])) or progress.step < progress.total_steps:
-                if losses and (progress.step % every == 0 or progress.step == progress.total_steps):
-                    if (
-                        chosen_on_dev
-                        and progress.validate(policy, task, "SFT step")
-                        and _is_done(progress, fmean(losses))
-                    ):
-                        progress.total_steps = progress.step
-                    progress.place["losses"] = []
-                    continue
-                loss = optimiser.backward(partial(_losses, policy, lessons.next_batch()))
-                with signals.held():
-                    optimiser.step(progress.step)
-                    progress.step += 1
-                    progress.place = {"taken": lessons.taken, "losses": [*losses, loss]}
-                optimiser.check_progress()
-                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+    def run(self, on_save: Callable[[], None]) -> int:
+        """Returns the number of steps that the policy then has had."""
+        progress = self.progress
+        with self.signals:
+            try:
+                self._train(on_save)
+            except BaseException:
+                self._stop(on_save)
+                raise
+        steps = progress.keep_the_best(self.policy, self.task)
+        # These weights stay in the run folder, so that the stage can be scored again if the reward is mended.
+        done = Progress(steps, step=steps, place=progress.place)
+        checkpoints.save(self.folder, progress.step, {"progress": vars(done), "weights": self.policy.weights()}, keep=1)
+        return steps
+
+    def _train(self, on_save: Callable[[], None]) -> None:
+        progress = self.progress
+        with tqdm(desc="SFT", total=progress.total_steps, initial=progress.step, unit="step", leave=False) as bar:
+            # A stop may have come between a step and its check.
+            self._check()
+            while progress.step < progress.total_steps:
+                bar.set_postfix(loss=f"{self._step():.3f}", refresh=False)
                 bar.update()
-                if pace.is_due(progress.step):
-                    save()
-        except BaseException:
-            with suppress(KitError, OSError, RuntimeError):
-                if progress.step:
-                    save()
-                    say(
-                        f"Stopped after step {progress.step} of the supervised stage, and saved. Train again to resume."
-                    )
-            raise
-    steps = progress.keep_the_best(policy, task)
-    # These weights stay in the run folder, so that the stage can be scored again if the reward is mended.
-    done = Progress(steps, step=steps, place=progress.place)
-    checkpoints.save(folder, progress.step, {"progress": vars(done), "weights": policy.weights()}, keep=1)
-    return steps
+                if self.pace.is_due(progress.step):
+                    self._save(on_save)
+                self._check()
+
+    def _step(self) -> float:
+        progress = self.progress
+        loss = self.optimiser.backward(partial(_losses, self.policy, self.lessons.next_batch()))
+        with self.signals.held():
+            self.optimiser.step(progress.step)
+            progress.step += 1
+            progress.place = {"taken": self.lessons.taken, "losses": [*progress.place.get("losses", []), loss]}
+        self.optimiser.check_progress()
+        return loss
+
+    def _check(self) -> None:
+        """Score the dev split when that is due, and end the stage if it is done."""
+        progress = self.progress
+        # Those since the last check.
+        losses = progress.place.get("losses")
+        if not losses or (progress.step % self.dev_every and progress.step < progress.total_steps):
+            return
+        scored = self.chosen_on_dev and progress.validate(self.policy, self.task, "SFT step")
+        if scored and _is_done(progress, fmean(losses)):
+            progress.total_steps = progress.step
+        progress.place["losses"] = []
+
+    def _save(self, on_save: Callable[[], None]) -> None:
+        with self.signals.held(), self.pace.saving(self.progress.step):
+            state = {"progress": vars(self.progress), "weights": self.policy.weights()}
+            checkpoints.save(
+                self.folder, self.progress.step, state | {"optimiser": self.optimiser.state_dict()}, keep=1
+            )
+        on_save()
+
+    def _stop(self, on_save: Callable[[], None]) -> None:
+        with suppress(KitError, OSError, RuntimeError):
+            if step := self.progress.step:
+                self._save(on_save)
+                say(f"Stopped after step {step} of the supervised stage, and saved. Train again to resume.")
 
 
 def _is_done(progress: Progress, loss: float) -> bool:
