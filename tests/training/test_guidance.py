@@ -7,6 +7,7 @@ import pytest
 import kit
 from kit.core.episodes import Episode, Turn
 from kit.training.guidance import Expert
+from kit.training.sft import LEARNING_RATES
 from tests.tiny import letter_task, tiny_policy
 
 LEARN = {"steps": 40, "patience": 0, "config": {"learning_rate": 1e-2}}
@@ -77,7 +78,7 @@ def test_reasoning_survives(tiny, tmp_path):
     shown = [{"prompt": f"Name number {n}!", "answer": f"{thought}{n % 7}"} for n in range(900, 916)]
     task = kit.Task(rows, last_word, demonstrations=shown, max_new_tokens=40, test=20, dev=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(kit.training.sft.LEARNING_RATES, "small", 2e-2)
+        patch.setitem(LEARNING_RATES, "small", 2e-2)
         options = {"warm_start": 80, "steps": 6, "check": False, "config": {"learning_rate": 1e-3}}
         run = kit.train(task, tiny, output_dir=tmp_path, **options)
     assert min(row["frac_reward_zero_std"] for row in run.metrics) > 0
