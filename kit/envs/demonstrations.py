@@ -19,9 +19,15 @@ TRAINING_OPENINGS = 20
 def load_demonstrations(source: Any, task: Any) -> list[Row]:
     """Rows with "messages", and with "tools" where the model is shown any."""
     source = list(source) if isinstance(source, Iterator) else source
-    table = read_table(source)
-    reply = next((name for name in table[0] if name.lower() in REPLY_COLUMNS), None)
-    rows = list(load_rows(source, answer=reply))
+    try:
+        table = read_table(source)
+        reply = next((name for name in table[0] if name.lower() in REPLY_COLUMNS), None)
+        rows = list(load_rows(source, answer=reply))
+    except KitError as error:
+        raise KitError(
+            f"The demonstrations cannot be read. {error}\nOptions for reading them go to kit.load_rows, as in "
+            "demonstrations=kit.load_rows(source, prompt=..., answer=...)."
+        ) from error.__cause__
     chats = [_chat(number, *pair) for number, pair in enumerate(zip(rows, table, strict=True), 1)]
     leaks = _held_out(rows, chats, task)
     if any(leaks):

@@ -9,9 +9,10 @@ MASTERED, OFTEN_CUT_OFF, MOSTLY_ALIKE, MOSTLY_SOLVED = 0.95, 0.2, 0.75, 0.9
 # A model that loses this much success without its grammar depends on it.
 NEEDS_GRAMMAR = 0.1
 LARGE_GAIN = 0.1
+AFTER_A_FALL = "Check the reward in run.browse(), or start anew at a lower rate."
 CUT_OFF_REMEDY = (
-    "Raise max_new_tokens if right replies are that long. If they are short, as labels are, teach them first with "
-    "warm_start=True or demonstrations=, or list them in grammar=."
+    "Raise max_new_tokens if right replies are that long. If they are short, as labels are, teach them with more "
+    "SFT (warm_start=, demonstrations=), or list them in grammar=."
 )
 
 
@@ -46,8 +47,12 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."
     if high < 0 and held_out["warm"] is not None and held_out["gain_ci"][1] >= 0:
         return "Stop: SFT made the model worse. Check that the reward accepts its replies, or pass warm_start=0."
-    if high < 0 or info.get("adapter_step") == 0:
-        return "Stop: GRPO made the model worse. Check the reward in run.browse(), or start anew at a lower rate."
+    if high < 0:
+        return f"Stop: GRPO made the model worse. {AFTER_A_FALL}"
+    if info.get("adapter_step") == 0:
+        return f"The dev split preferred the model from before GRPO, so that is the one kept. {AFTER_A_FALL}"
+    if success is not None and success < _before_grpo(held_out) - LARGE_GAIN:
+        return f"GRPO may have made the model worse, though the test is too small to be sure. {AFTER_A_FALL}"
     if (held_out.get("cut_off", {}).get("trained") or 0) > OFTEN_CUT_OFF:
         return f"Many completions are still cut off. {CUT_OFF_REMEDY}"
     if fmean(row["frac_reward_zero_std"] for row in late) >= MOSTLY_ALIKE:
@@ -69,8 +74,11 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
 def _paid_without_success(held_out: Figures) -> bool:
     if judged_by(held_out) != "success" or "reward" not in held_out:
         return False
-    start = held_out["base"] if held_out["warm"] is None else held_out["warm"]
-    return held_out["reward"]["gain_ci"][0] > 0 and held_out["trained"] <= start
+    return held_out["reward"]["gain_ci"][0] > 0 and held_out["trained"] <= _before_grpo(held_out)
+
+
+def _before_grpo(held_out: Figures) -> float:
+    return held_out["base"] if held_out["warm"] is None else held_out["warm"]
 
 
 def _rose(earlier: list[dict[str, Any]], later: list[dict[str, Any]]) -> bool:

@@ -68,12 +68,13 @@ def describe(records: list[Record]) -> str:
 
 
 def choose(dev_scores: Mapping[int, Scores], rows: list[Row], split_by: str | None = None) -> int:
-    """The last step, unless the one with the best mean beats it by more than the noise of the dev rows."""
+    """The last step, unless the one with the best mean beats it by more than a standard error."""
     means = {step: value for step, own in dev_scores.items() if (value := mean(own)) is not None}
     last = max(dev_scores)
     best = max(means, key=lambda step: (means[step], step), default=last)
-    interval = paired_interval(dev_scores[last], dev_scores[best], problem_ids(rows, by=split_by))
-    return best if interval and interval[0] > 0 else last
+    low, high = paired_interval(dev_scores[last], dev_scores[best], problem_ids(rows, by=split_by)) or (0, 0)
+    # A choice is no claim. Held to the whole interval, a small dev split would keep a model that lost 20 points.
+    return best if (low + high) / 2 > (high - low) / 4 else last
 
 
 def held_out(policy: "Policy", task: Task, base: list[Record], warm: list[Record], trained: list[Record]) -> Figures:

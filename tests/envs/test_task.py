@@ -149,3 +149,12 @@ def test_demonstrations_keep_their_tool_calls():
     ]
     (demonstration,) = kit.Task(ROWS, right, tools=[add], demonstrations=[{"messages": chats[0]}]).demonstrations
     assert (demonstration["messages"], demonstration["tools"][0]["function"]["name"]) == (chats[0], "add")
+
+
+def test_unreadable_demonstrations_are_named_with_a_remedy_that_works():
+    rows, shown = [{"prompt": f"Ticket {n}", "answer": "a"} for n in range(9)], [{"ticket": "It broke.", "team": "b"}]
+    with pytest.raises(kit.KitError, match=r"(?s)The demonstrations cannot be read.*demonstrations=kit\.load_rows"):
+        kit.Task(rows, kit.rewards.exact_match, demonstrations=shown)
+    shown = kit.load_rows(shown, prompt="ticket", answer="team")
+    task = kit.Task(rows, kit.rewards.exact_match, demonstrations=shown)
+    assert [message["content"] for message in task.demonstrations[0]["messages"]] == ["It broke.", "b"]

@@ -164,6 +164,11 @@ def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
             lambda step: {},
             "SFT made the model worse",
         ),
+        (
+            {"warm": 0.85, "trained": 0.65, "total_gain_ci": [0.3, 0.8], "reward": {"gain_ci": [-0.4, 0.1]}},
+            lambda step: {},
+            "GRPO may have made the model worse",
+        ),
         ({"constant": 0.7}, lambda step: {}, "a fixed policy does as well"),
         ({"trained": 0.1, "reward": {"gain_ci": [0.2, 0.4]}}, lambda step: {}, "Mend the reward"),
         ({"cut_off": {"trained": 0.5}}, lambda step: {}, "Raise max_new_tokens"),

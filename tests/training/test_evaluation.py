@@ -134,6 +134,12 @@ def test_the_last_checkpoint_is_left_only_on_evidence(solved, kept):
     assert evaluation.choose(scores, [{"seed": number} for number in range(64)]) == kept
 
 
+@pytest.mark.parametrize(("lost", "kept"), [(1, 3), (3, 0)])
+def test_a_large_fall_counts_even_on_a_small_dev_split(lost, kept):
+    scores = {0: [1.0] * 9 + [0.0], 3: [1.0] * (9 - lost) + [0.0] * (1 + lost)}
+    assert evaluation.choose(scores, [{"seed": number} for number in range(10)]) == kept
+
+
 def test_a_gain_that_is_all_length_is_called_so():
     base = records(*[0] * 100, cut_off=True) + records(*[1] * 261, *[0] * 39)
     trained = records(*[1] * 64, *[0] * 36, *[1] * 258, *[0] * 42)
