@@ -15,7 +15,7 @@ from kit.app.calls import Call
 from kit.app.sources import rebuild
 from kit.core.episodes import Record, Row
 from kit.core.errors import KitError, say
-from kit.core.failures import free_gpu_on_error
+from kit.core.failures import frees_the_gpu
 from kit.core.hardware import detect
 from kit.core.options import check_names, check_options, without_none
 from kit.data import read_table
@@ -96,7 +96,7 @@ class Run:
         places = {"run": str(self.path), "adapter": str(self.adapter)}
         return places | {key: info.get(key) for key in stored} | {"next": next_step(info, self.metrics)}
 
-    @free_gpu_on_error
+    @frees_the_gpu
     def extend(self, *, steps: int | None = None, minutes: float | None = None) -> "Run":
         """Train on for so many more steps or minutes, with the same optimiser, on the rows that come next.
 
@@ -159,7 +159,7 @@ class Run:
             raise KitError(f"Cannot write {path} ({error.strerror}). Name another file for the report.") from None
         return path
 
-    @free_gpu_on_error
+    @frees_the_gpu
     def evaluate(
         self, *, task: Task | None = None, samples: int = 0, by: str | None = None, grammar: bool = True
     ) -> dict[str, Any]:
@@ -216,7 +216,7 @@ class Run:
             result["pass_at"] = {name: figures.pass_at(own, samples) if known else {} for name, own in both.items()}
         return result
 
-    @free_gpu_on_error
+    @frees_the_gpu
     def predict(self, rows_or_file: Any, out: str | Path | None = None, *, prompt: str | None = None) -> list[Row]:
         """Each new row with the trained model's "completion", written as it was on the test rows.
 

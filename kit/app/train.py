@@ -5,7 +5,7 @@ from typing import Any
 
 from kit.app.calls import Call
 from kit.app.run import Run
-from kit.core.failures import free_gpu_on_error
+from kit.core.failures import frees_the_gpu
 from kit.core.secrets import find_token
 from kit.engine.parallel.starting import launched
 from kit.engine.planning import Plan
@@ -16,7 +16,7 @@ from kit.training.resolve import request_of
 from kit.training.resuming import default_folder
 
 
-@free_gpu_on_error
+@frees_the_gpu
 def train(
     task: Task,
     model: str | Path | Plan | None = None,

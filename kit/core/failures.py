@@ -13,8 +13,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def free_gpu_on_error(function: Callable[P, T]) -> Callable[P, T]:
-    """In a notebook, a call that fails frees its memory for the next, and a stop or a refusal is shown briefly."""
+def frees_the_gpu(function: Callable[P, T]) -> Callable[P, T]:
+    """The call frees its memory for the next, in a notebook even if it fails. There a stop or a refusal is brief."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -24,6 +24,9 @@ def free_gpu_on_error(function: Callable[P, T]) -> Callable[P, T]:
             _hide_keys(error)
             _let_go(error)
             raise
+        finally:
+            # A model is held by reference cycles, and a T4 has no room for a second.
+            release_memory()
 
     return call
 
@@ -45,4 +48,3 @@ def _let_go(error: BaseException) -> None:
     if isinstance(error, KitError | KeyboardInterrupt):
         # Its cause, such as a reward that crashed, is still shown.
         error.__traceback__ = None
-    release_memory()

@@ -1,5 +1,6 @@
 """A user's own code, called at four moments of a run; and Transformers' callbacks, which get their usual events."""
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,8 @@ class Hooks:
         # Rewards written for TRL may ask for this.
         config.task.trainer_state = self._state
         self._args, self._control = config.trl, TrainerControl()
-        self._objects = {"model": policy.model, "processing_class": policy.processor} | dict.fromkeys(_NOT_SHARED)
+        # A run keeps its hooks, and must not keep the model on the GPU through them.
+        self._policy = weakref.proxy(policy)
         for event in ("on_init_end", "on_train_begin", "on_epoch_begin"):
             self.tell(event)
 
@@ -77,7 +79,9 @@ class Hooks:
     def tell(self, event: str, **more: Any) -> None:
         """Send the callbacks one of Transformers' events. Outside `begin` and `end` nobody listens."""
         for callback in self._callbacks:
-            control = getattr(callback, event)(self._args, self._state, self._control, **self._objects, **more)
+            objects = {"model": self._policy.model, "processing_class": self._policy.processor}
+            objects |= dict.fromkeys(_NOT_SHARED)
+            control = getattr(callback, event)(self._args, self._state, self._control, **objects, **more)
             self._control = control or self._control
 
 

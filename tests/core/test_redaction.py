@@ -5,7 +5,7 @@ import pytest
 import kit
 from kit.core import redaction
 from kit.core.errors import say
-from kit.core.failures import free_gpu_on_error
+from kit.core.failures import frees_the_gpu
 from kit.core.redaction import HIDDEN, redact
 
 KEY = "MADEUP4242key"
@@ -61,7 +61,7 @@ def test_a_key_that_was_seen_once_is_hidden_in_any_text(monkeypatch):
 
 
 def test_messages_errors_and_their_causes_hold_no_key(capsys):
-    @free_gpu_on_error
+    @frees_the_gpu
     def fail():
         try:
             raise OSError(ValueError(f"No answer from http://judge.test/?key={KEY}"))

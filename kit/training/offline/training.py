@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm.auto import tqdm
 
 from kit.core.errors import KitError, say
-from kit.core.failures import free_gpu_on_error
+from kit.core.failures import frees_the_gpu
 from kit.core.options import Share, Weight, Whole, check_options
 from kit.engine.planning import plan
 from kit.store.folder import RunFolder, replacing
@@ -33,7 +33,7 @@ _KINDS: dict[str, Any] = {"num_epochs": int, "batch_size": int, "learning_rate":
 _KINDS |= {"seed": Whole, "alpha": Share, "beta": Weight, "format_weight": Weight}
 
 
-@free_gpu_on_error
+@frees_the_gpu
 def train_from_logs(
     corpus_path: str | Path,
     model: str | Path = "HuggingFaceTB/SmolLM3-3B",

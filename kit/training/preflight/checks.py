@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.core.errors import KitError
-from kit.core.failures import free_gpu_on_error
+from kit.core.failures import frees_the_gpu
 from kit.engine.planning import Plan
 from kit.envs.task import Task
 from kit.training.config import Config
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kit.engine.policy import Policy
 
 
-@free_gpu_on_error
+@frees_the_gpu
 def check(task: Task, model: str | Path | Plan | None = None, *, config: Any = None, **options: Any) -> Report:
     """Say whether training can work. It takes the same model, config and options as `train`."""
     settled = resolve(request_of(task, model, config, options))
