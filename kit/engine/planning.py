@@ -30,6 +30,8 @@ IMAGE_SIDES = {"small": 512, "standard": 1024}
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
+# Where the update waits for kernel launches, one checkpointed pack this long beats four short ones in time and memory.
+LONG_PACK = 4608
 # Completions that are sampled side by side. Their logits are all in memory at once.
 WIDEST_WAVE = 256
 AMPLE_CACHE_BYTES = 3 * GIB // 4
@@ -283,6 +285,7 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     sizes = [size for size in range(step, 0, -1) if step % size == 0 and (size % group == 0 or group % size == 0)]
     # Checkpointed, a token takes little memory, so there may be room for a whole group to share its prompt.
     checkpointed = [size for size in sizes if tokens(size) <= longest or size <= (group if sharing else 1)]
+    long = next((size for size in sizes if tokens(size) <= LONG_PACK), 0)
     sizes = [size for size in sizes if tokens(size) <= longest] or [1]
     if "batch_size" in fixed:
         sizes = checkpointed = [fixed["batch_size"]]
@@ -298,6 +301,8 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     keeps = (False,) if large else (True, False)
     ways = [(size, False, keep, wanted if keep else tokens(group)) for size in sizes for keep in keeps]
     ways += [(size, True, False, tokens(group)) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
+    if _is_launch_bound(draft, shape) and long >= 4 * sizes[0] and not fixed:
+        ways.insert(0, (long, True, True, wanted))
     options = []
     for size, checkpointing, keep, least in ways:
         option = replace(draft, batch_size=size, pack_tokens=tokens(size), gradient_checkpointing=checkpointing)
@@ -308,6 +313,13 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
             cache = cache * 9 // 10
         options.append(_estimated(option, shape, max(cache, option.cache_tokens)))
     return options
+
+
+def _is_launch_bound(option: Plan, shape: Shape) -> bool:
+    """From an H100 up, a small model's arithmetic takes less time than launching its kernels."""
+    hardware, fused = option.hardware, option.fast_path and shape.tier == "fused"
+    fast = (hardware.capability or (0, 0)) >= (9, 0) and hardware.vram_gib >= ROOMY_GIB
+    return fast and fused and shape.parameters <= LARGE_MODEL
 
 
 def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
@@ -381,7 +393,9 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
             "each is encoded once, by a frozen tower",
         )
     if chosen.gradient_checkpointing:
-        reasons["gradient_checkpointing"] = ("gradient checkpointing", "one episode's activations would not fit")
+        fewer = _is_launch_bound(chosen, shape) and chosen.batch_size > 1
+        why = "on this GPU a few long packs are faster" if fewer else "one episode's activations would not fit"
+        reasons["gradient_checkpointing"] = ("gradient checkpointing", why)
     if not chosen.keep_cache:
         reasons["keep_cache"] = ("the KV cache is freed for each update", "the update needs the room")
     if not chosen.fast_path:

@@ -205,6 +205,8 @@ def _horizon(policy: Policy, lessons: Lessons, seconds: float | None) -> int:
     for _ in range(2):
         started, work = time.perf_counter(), policy.work.t4_seconds()
         backward(policy, partial(_losses, policy, lessons.next_batch()))
+    # Gradients that stay would pin the freed blocks that the dev split's KV cache needs.
+    policy.model.zero_grad()
     costs = [(MOST_T4_SECONDS, policy.work.t4_seconds() - work), (seconds, time.perf_counter() - started)]
     return max(1, min([steps, *(int(room / cost) for room, cost in costs if room is not None and cost)]))
 

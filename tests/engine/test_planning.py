@@ -154,3 +154,24 @@ def test_a_prequantised_name_means_its_original_in_4_bit(monkeypatch, suffix):
 def test_a_gpu_samples_the_wider_the_shorter_the_completions_are(tokens, groups):
     assert kit.plan(None, T4, questions(max_new_tokens=tokens)).prompts_per_step == groups
     assert kit.plan(None, kit.Hardware("CPU"), questions(max_new_tokens=tokens)).prompts_per_step == 4
+
+
+def test_only_a_gpu_that_waits_for_launches_checkpoints_what_would_fit(model):
+    h100 = kit.Hardware("H100", 79, (9, 0))
+    task = kit.Task(
+        [{"prompt": f"{n}?"} for n in range(9)],
+        env=object,
+        max_turns=1,
+        prompt_tokens=96,
+        max_new_tokens=256,
+        test=0,
+        dev=0,
+    )
+    small = model("3B", num_hidden_layers=18)
+    fast, slower = (kit.plan(small, hardware, task) for hardware in (h100, A100))
+    assert (fast.gradient_checkpointing, slower.gradient_checkpointing) == (True, False)
+    assert fast.batch_size == 4 * slower.batch_size
+    assert fast.estimated_gib < slower.estimated_gib
+    assert "long packs are faster" in str(fast)
+    assert not kit.plan(small, h100, task, gradient_checkpointing=False).gradient_checkpointing
+    assert not kit.plan(model("8B"), h100, task).gradient_checkpointing

@@ -278,6 +278,7 @@ def test_code_that_runs_wild_comes_back_as_a_short_observation(code, told, monke
         (write_call("edit_file", path="main.py", old="values", new="v"), "exactly once"),
         (write_call("edit_file", path="main.py", old="absent", new="v"), "occurs 0 times"),
         (write_call("edit_file", path="main.py", old="variance"), '"old" and "new"'),
+        (write_call("edit_file", path="main.py", old="def variance", new="def variance"), "changes nothing"),
         ('{"tool": "edit_file", "args": {"path": "main.py", "content": 7}}', "strings"),
         (write_call("edit_file", path="main.py", content="#" * 9000), "8000 characters"),
     ],

@@ -37,6 +37,19 @@ def test_demonstrations_teach_the_task_and_grpo_gets_no_credit_for_it(tiny, tmp_
     assert (without["warm"], without["trained"]) == (None, 0)
 
 
+def test_timing_the_stage_leaves_no_gradient_in_the_way_of_the_kv_cache(tiny, tmp_path, monkeypatch):
+    held, validate = [], sft.Progress.validate
+
+    def noting(progress, policy, *arguments):
+        held.append(any(weight.grad is not None for weight in policy.trainable.values()))
+        return validate(progress, policy, *arguments)
+
+    monkeypatch.setattr(sft.Progress, "validate", noting)
+    monkeypatch.setattr(sft, "FEWEST_STEPS", 1)
+    kit.train(letter_task(40, test=4, dev=4, demonstrations=demonstrations()), tiny, output_dir=tmp_path, **QUICK)
+    assert set(held) == {False}
+
+
 def test_a_warm_start_pairs_each_row_with_its_own_answer(tiny, tmp_path):
     run = kit.train(letter_task(200, grammar=None, test=60), tiny, output_dir=tmp_path, warm_start=40, **QUICK)
     assert run.summary()["held_out"]["warm"] >= 0.9

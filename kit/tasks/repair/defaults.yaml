@@ -7,14 +7,13 @@ prompts:
   easy: |-
     Fix the bug.
 
-# Above the easy level. An episode has up to eight turns, so this is about an hour of a T4's counted work.
+# Above the easy level. With a 3B model a step of GRPO is up to a minute of a T4's counted work.
 settings:
-  # Enough for the procedure. Any longer, and the training programs' faults are known by heart: no group then differs.
-  warm_start: 12
-  steps: 18
+  warm_start: 50
+  steps: 36
   group_size: 4
   prompts_per_step: 8
-  config: {learning_rate: 1.0e-4}
+  config: {learning_rate: 5.0e-5}
 
 # For a model under a billion parameters, at the easy level.
 small_settings:

@@ -97,6 +97,8 @@ class CodeRepair:
             content = source.replace(old, new)
         elif content is None or old or new:
             raise Refusal('edit_file takes "path" with either "old" and "new", or "content".')
+        if content == source:
+            raise Refusal("that edit changes nothing.")
         if len(content) > FILE_CHARS:
             raise Refusal(f"a file may hold {FILE_CHARS} characters at most.")
         self.files[path] = content

@@ -175,7 +175,7 @@ def _signal(
     if differing:
         message = f"{differing} of {len(groups)} groups differ in reward"
         message += "" if figures["success"] is None else f"; {figures['success']:.0%} of episodes succeed"
-        few = differing < len(groups) / 5 and not _is_guided(config, policy, episodes)
+        few = differing < len(groups) / 5 and not (_is_guided(config, policy, episodes) or is_supervised())
         return Finding("warning" if few else "ok", "spread", message + ". Raise group_size, or add easier rows." * few)
     if _is_guided(config, policy, episodes):
         return Finding("ok", "spread", f"no group of {len(groups)} differs in reward yet; guidance adds right replies")
