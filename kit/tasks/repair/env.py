@@ -3,11 +3,11 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from kit.core import KitError, Step, parse_action
-from kit.envs import read_calls, tool_call
-from kit.tasks.repair.expert import explain, next_edit
+from kit.envs import as_message, read_calls, tool_call
+from kit.tasks.repair.expert import explain, function_at, next_edit
 from kit.tasks.repair.grading import grade, grade_seeded
 from kit.tasks.repair.programs import MAIN, replacements
 from kit.tasks.repair.rows import programs
@@ -35,13 +35,14 @@ class CodeRepair:
         self.files = self.program.files(self.faults)
         self.start = self.grade = grade_seeded(self.program, self.files)
         self.steps = 0
-        self.paid = self._score()
+        self.paid, self.edited = self._score(), set[str]()
         shown = [MAIN] if row["level"] == "hard" else list(self.files)
         # What the model has not been shown, for the expert to ask for.
         self.unread, self.untested = [path for path in self.files if path not in shown], False
         others = [f"Also in the project: {path}" for path in self.unread]
         opening = "\n".join([*map(self.read_file, shown), *others, self.grade.log])
-        return [{"role": "system", "content": self.instructions}, {"role": "user", "content": opening}]
+        chat = [{"role": "system", "content": self.instructions}, {"role": "user", "content": opening}]
+        return chat + (self._wrong_edit(row["tried"]) if "tried" in row else [])
 
     def step(self, reply: str) -> Step:
         self.steps += 1
@@ -59,9 +60,7 @@ class CodeRepair:
         if self.untested and self.max_turns >= 2 * len(self.faults):
             return f"Some tests still fail.\n{tool_call('run_tests')}"
         path, right = next(item for item in self.program.files().items() if item[1] != self.files[item[0]])
-        old, new = next_edit(self.files[path], right)
-        reason = explain(self.files[path], old, self.grade.log)
-        return f"{reason}\n{tool_call('edit_file', path=path, old=old, new=new)}"
+        return self._edit(path, *next_edit(self.files[path], right))
 
     @property
     def chat_tools(self) -> list[Callable[..., str]]:
@@ -92,6 +91,7 @@ class CodeRepair:
         """
         source = self._source(path)
         if content is None and old is not None and new is not None:
+            self.edited.add(function_at(source, old)[0])
             if (found := source.count(old)) != 1:
                 raise Refusal(f'"old" must occur exactly once in the file, and occurs {found} times.')
             content = source.replace(old, new)
@@ -109,6 +109,24 @@ class CodeRepair:
         """Show one failing call of each function."""
         self.untested = False
         return f"{self._tally()}\n{self.grade.log}"
+
+    def _edit(self, path: str, old: str, new: str) -> str:
+        name, docstring = function_at(self.files[path], old)
+        reason = explain(name, docstring, self.grade.log, again=name in self.edited)
+        return f"{reason}\n{tool_call('edit_file', path=path, old=old, new=new)}"
+
+    def _wrong_edit(self, fault: int) -> list[dict]:
+        """The turns of a first try that puts in this other fault. They open the episode, and so are not trained on."""
+        path, chat = self.program.faults[fault].path, []
+        source, worse = self.files[path], self.program.files([*self.faults, fault])
+        # Two faults may share a place, or cancel out. The try is then an edit that changes nothing.
+        if worse == self.files or all(grade(self.program, worse).passed):
+            old = new = next_edit(source, self.program.files()[path])[0]
+        else:
+            old, new = next_edit(source, worse[path])
+        for reply in [*[self.expert()] * bool(self.unread), self._edit(path, old, new)]:
+            chat += [as_message(reply), *cast(list[dict], self.step(reply).observation)]
+        return chat
 
     def _answer(self, reply: str) -> str | list[dict]:
         if calls := read_calls(reply):

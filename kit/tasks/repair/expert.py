@@ -20,9 +20,14 @@ def next_edit(source: str, right: str) -> tuple[str, str]:
     return source, right
 
 
-def explain(source: str, old: str, log: str) -> str:
-    """The failing call of the function that holds `old`, and what its docstring asks for."""
-    above = source[: source.index(old) + len(old)]
-    name, docstring = [("", ""), *re.findall(r'^def (\w+).*\n +"""(.*)"""', above, re.M)][-1]
+def function_at(source: str, old: str) -> tuple[str, str]:
+    """The name and the docstring of the function that holds `old`. Empty where none does."""
+    above = source[: source.find(old) + len(old)] if old in source else ""
+    return [("", ""), *re.findall(r'^def (\w+).*\n +"""(.*)"""', above, re.M)][-1]
+
+
+def explain(name: str, docstring: str, log: str, again: bool) -> str:
+    """The function's failing call, and what its docstring asks for."""
     failure = re.search(rf"^FAILED ({name}\(.*)", log, re.M)
-    return " ".join([f"{failure[1]}." if failure else f"Now {name}.", f"Its docstring says: {docstring}"])
+    retry = [f"My edit did not mend {name}, so it needs another change."] * again
+    return " ".join([*retry, f"{failure[1]}." if failure else f"Now {name}.", f"Its docstring says: {docstring}"])

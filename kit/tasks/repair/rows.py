@@ -8,6 +8,7 @@ from kit.tasks.repair.programs import Program, one_liners, projects
 
 LEVELS = ("easy", "medium", "hard")
 ROWS_A_PROGRAM = 30
+TRIED_SHARE = 0.4
 
 
 @cache
@@ -24,6 +25,24 @@ def rows_of(level: str, split: str, seed: int) -> list[dict]:
         chosen = rng.sample(sets, min(ROWS_A_PROGRAM, len(sets)))
         rows += [{"level": level, "program": program.name, "faults": list(faults)} for faults in chosen]
     return rng.sample(rows, len(rows))
+
+
+def with_wrong_edits(rows: list[dict], seed: int) -> list[dict]:
+    """Some of the rows open after a first try that failed. A model that never saw one repeats its edit to the end."""
+    rng = random.Random(f"tried {seed}")
+
+    def tried(row: dict) -> dict:
+        faults = programs()[row["program"]].faults
+        # With three faults, the turns would not suffice.
+        if row["level"] == "easy" or len(row["faults"]) > 2 or rng.random() >= TRIED_SHARE:
+            return row
+        first = row["faults"][0]
+        others = [
+            index for index, own in enumerate(faults) if own.function == faults[first].function and index != first
+        ]
+        return row | {"tried": rng.choice(others)}
+
+    return list(map(tried, rows))
 
 
 def _fault_sets(program: Program, level: str) -> list[tuple[int, ...]]:

@@ -10,7 +10,7 @@ from kit.core import KitError
 from kit.envs import Task, repeatable, tool_call
 from kit.tasks.common import HARDER, data_file, rewards_with, saying, with_settings
 from kit.tasks.repair.env import REWARDS, ChooseAnEdit, CodeRepair
-from kit.tasks.repair.rows import LEVELS, rows_of
+from kit.tasks.repair.rows import LEVELS, rows_of, with_wrong_edits
 
 DEFAULTS = data_file("repair/defaults.yaml")
 MAX_TURNS, REPLY_TOKENS, MAX_SEQ_LEN = 8, 192, 3072
@@ -78,8 +78,9 @@ def code_repair(
         # A number of steps would be refused where the expert finishes no episode.
         settings.pop("warm_start", None)
     originals = [{"task": f"task{number}"} for number, own in enumerate(LEVELS, 1) if level in (own, "all")]
+    train = _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed)
     return Task(
-        _rows(level, "train", CURRICULUM_ROWS if level == "all" else None, seed),
+        with_wrong_edits(train, seed) if turns >= MAX_TURNS and context >= MAX_SEQ_LEN else train,
         env=partial(ChooseAnEdit if easy else CodeRepair, prompt, _checked_rewards(rewards), turns),
         # Runs with different seeds are scored on the same rows.
         dev=_rows(level, "dev", min(EASY_DEV_CASES if easy else DEV_CASES, test_cases), 0),
