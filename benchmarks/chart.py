@@ -3,12 +3,13 @@
 python -m benchmarks.chart assets/results.png "Ad review, hard=ads.json" "Banking77=banking.json"
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from kit.app.commands import pairs
 from kit.report.plots import BLUE, GREY, ORANGE
 
 STAGES = {
@@ -35,5 +36,9 @@ def chart(results: dict[str, dict]) -> Figure:
 
 
 if __name__ == "__main__":
-    named = (word.rpartition("=") for word in sys.argv[2:])
-    chart({name: json.loads(Path(file).read_bytes()) for name, _, file in named}).savefig(sys.argv[1], dpi=110)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("picture", help="the file to write")
+    parser.add_argument("results", nargs="+", metavar="TITLE=FILE")
+    args = parser.parse_args()
+    results = {title: json.loads(Path(file).read_bytes()) for title, file in pairs(args.results).items()}
+    chart(results).savefig(args.picture, dpi=110)

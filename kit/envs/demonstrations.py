@@ -57,7 +57,7 @@ def _chat(number: int, row: Row, written: Row) -> list[Message]:
         return prompt
     raise KitError(
         f'Demonstration {number} has no reply; its columns are {list(written)}. Give each a "completion", '
-        "or end its chat with the assistant's message."
+        "or end its chat with the assistant's message. Another column is named by kit.load_rows(source, answer=...)."
     )
 
 

@@ -51,7 +51,7 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         return f"Stop: GRPO made the model worse. {AFTER_A_FALL}"
     if info.get("adapter_step") == 0:
         return f"The dev split preferred the model from before GRPO, so that is the one kept. {AFTER_A_FALL}"
-    if success is not None and success < _before_grpo(held_out) - LARGE_GAIN:
+    if success is not None and success < max((before := _before_grpo(held_out)) - LARGE_GAIN, before / 2):
         return f"GRPO may have made the model worse, though the test is too small to be sure. {AFTER_A_FALL}"
     if (held_out.get("cut_off", {}).get("trained") or 0) > OFTEN_CUT_OFF:
         return f"Many completions are still cut off. {CUT_OFF_REMEDY}"

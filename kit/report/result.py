@@ -118,7 +118,10 @@ def sentences(info: dict[str, Any]) -> Iterator[str]:
     if repeats := info.get("test_repeats"):
         yield f"{repeats} of {info['guided']['of']} training episodes repeated a test problem, and were not trained on."
     if info.get("adapter_step", info.get("steps")) != info.get("steps"):
-        yield f"The adapter is that of step {info['adapter_step']}, which did better on the dev split than the last."
+        yield (
+            f"The adapter is that of step {info['adapter_step']}, which did better on the dev split than the last. "
+            "The later steps seem to have done harm, as a learning rate that is too high does."
+        )
 
 
 def _gains(figures: Figures, trainer: str, unit: str) -> Iterator[str]:

@@ -169,6 +169,11 @@ def test_a_guided_episode_is_marked_and_is_no_success_of_the_models():
             lambda step: {},
             "GRPO may have made the model worse",
         ),
+        (
+            {"warm": 0.09, "trained": 0.0, "total_gain_ci": [0, 0], "reward": {"gain_ci": [-0.2, 0.1]}},
+            lambda step: {},
+            "may have made",
+        ),
         ({"constant": 0.7}, lambda step: {}, "a fixed policy does as well"),
         ({"trained": 0.1, "reward": {"gain_ci": [0.2, 0.4]}}, lambda step: {}, "Mend the reward"),
         ({"cut_off": {"trained": 0.5}}, lambda step: {}, "Raise max_new_tokens"),

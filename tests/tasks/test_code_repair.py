@@ -112,14 +112,14 @@ def test_the_expert_reads_cites_a_failing_call_and_mends_one_line_a_turn():
 def test_some_training_rows_open_after_a_wrong_edit_and_the_expert_tries_again(level):
     task = kit.tasks.code_repair(level)
     assert not any("tried" in row for row in task.dev + task.test)
-    # The last one's two faults cancel out.
+    # In the last, the other fault would cancel the first.
     rows = [row for row in task.train if "tried" in row][:12]
-    for row in [*rows, {"level": "medium", "program": "plane geometry", "faults": [7], "tried": 9}]:
+    for row in [*rows, {"level": "medium", "program": "plane geometry", "faults": [9, 11], "tried": 7}]:
         episode = play_fixed(task, row, lambda env, row: env.expert())
         *_, wrong, answer = episode.turns[0].observation
         assert (wrong["tool_calls"][0]["function"]["name"], answer["role"]) == ("edit_file", "tool")
-        assert "4 of 4" not in answer["content"]
         assert episode.success
+        assert episode.reward > 1.2
         assert any(turn.text.startswith("My edit did not mend") for turn in episode.turns)
     assert len(rows) == 12
 

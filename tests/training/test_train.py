@@ -144,6 +144,7 @@ def test_the_adapter_is_the_one_that_did_best_on_dev_even_the_start(tiny, tmp_pa
     monkeypatch.setattr(kit.training.evaluation, "score", dev_peaks_early)
     run = kit.train(letter_task(dev=30), tiny, output_dir=tmp_path, steps=6, config={"eval_steps": 2})
     assert (len(seen), run.summary()["adapter_step"], run.summary()["steps"]) == (4, 2 * (peak - 1), 6)
+    assert ("seem to have done harm" in str(run)) == (peak < 4)
     best = seen[peak - 1]
     torch.testing.assert_close(adapter_of(run), {name.replace(".default", ""): w for name, w in best.items()})
 

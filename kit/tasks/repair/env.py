@@ -120,7 +120,7 @@ class CodeRepair:
         path, chat = self.program.faults[fault].path, []
         source, worse = self.files[path], self.program.files([*self.faults, fault])
         # Two faults may share a place, or cancel out. The try is then an edit that changes nothing.
-        if worse == self.files or all(grade(self.program, worse).passed):
+        if worse == self.files or sum(grade(self.program, worse).passed) > sum(self.grade.passed):
             old = new = next_edit(source, self.program.files()[path])[0]
         else:
             old, new = next_edit(source, worse[path])
