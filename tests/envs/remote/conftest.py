@@ -23,8 +23,11 @@ def serve(stack):
 
 
 @pytest.fixture
-def flaky(stack):
+def flaky(stack, monkeypatch):
     from tests.envs.remote.servers import FlakyProxy
+
+    # A replay needs five calls in a row to get through. With waits of seconds, one run in twenty ran out of patience.
+    monkeypatch.setattr("kit.envs.remote.http.LONGEST_WAIT", 0.05)
 
     def start(server, share=1 / 3):
         proxy = FlakyProxy(server.port, share)

@@ -42,7 +42,7 @@ def adding(amount):
 def assert_true_to_the_game(record):
     """A stored episode is what its row and its replies give when played here."""
     game = Tally(record["row"]["seed"])
-    assert len(record["turns"]) == TURNS
+    assert (record["lost"], len(record["turns"])) == (None, TURNS)
     for number, turn in enumerate(record["turns"]):
         assert json.loads(turn["observation"] if number else turn["observation"][1]["content"]) == game.shown()
         assert turn["reward"] == game.add(json.loads(turn["reply"])["add"])["reward"]
