@@ -20,6 +20,8 @@ SIMILARITY = 0.8
 # More prompts than this that are all alike come from a template, and are different problems.
 MOST_VARIANTS = 20
 RARE_WORDS = 3
+# An answer that more prompts than this share, or than MOST_VARIANTS, is a label: "B" moves when options are shuffled.
+LABEL_SHARE = 0.05
 
 _ID = re.compile(r"id|idx|index|uu?id|.*[ _]id|unnamed: \d+", re.I)
 # Only where it ends or opens a word: in a maze, a formula or code, punctuation is the problem.
@@ -27,6 +29,7 @@ _PUNCTUATION = re.compile(r"""(?<=[\w)\]}>$%])(?: (?!\*))?[.,;:!?"'*`]++(?=[\s}]
 _PLAIN = str.maketrans("‘’“”«»–—。、", '\'\'""""--  ')
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+|\S")
 _NUMBER = re.compile(r"\d+")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 
 
 def row_key(row: Row) -> str:
@@ -60,7 +63,7 @@ def _problems(rows: Sequence[Row]) -> list[str]:
     chats = _without_shared_turns([_turns(row) for row in rows])
     texts = [_asked(row, chat) for row, chat in zip(rows, chats, strict=True)]
     whole = [_asked(row, as_messages(row["prompt"])) for row in rows] if _asks_in_system(rows, texts) else texts
-    ids = _merged(whole)
+    ids = _merged(whole, [row.get("answer") for row in rows])
     return ids if len(set(ids)) > 1 else _draws(rows)
 
 
@@ -108,14 +111,29 @@ def _bare(text: str) -> str:
     return " ".join(_WORD.findall(_PUNCTUATION.sub(" ", plain.casefold())))
 
 
-def _merged(texts: list[str]) -> list[str]:
+def _merged(texts: list[str], answers: Sequence[Any] = ()) -> list[str]:
     """Each text as the first, in sorted order, of those that are copies or near-duplicates of it."""
     bare = {text: _bare(text) for text in set(texts)}
     distinct = set(bare.values())
-    joined = _joined(_near_duplicates(distinct), most=min(MOST_VARIANTS, max(2, len(distinct) // 4)))
+    links = list(_near_duplicates(distinct))
+    words = _answer_words([bare[text] for text in texts], answers) if links else {}
+    # Where a word or two changes the whole answer, they are a template's slots.
+    links = [(a, b) for a, b in links if not (words.get(a) and words.get(b) and words[a].isdisjoint(words[b]))]
+    joined = _joined(links, most=min(MOST_VARIANTS, max(2, len(distinct) // 4)))
     first: dict[str, str] = {}
     ids = {text: first.setdefault(joined.get(bare[text], bare[text]), text) for text in sorted(bare)}
     return [ids[text] for text in texts]
+
+
+def _answer_words(texts: list[str], answers: Sequence[Any]) -> dict[str, set[str]]:
+    """The words of each text's answers, unless they are labels."""
+    pairs = {(text, str(answer).casefold()) for text, answer in zip(texts, answers, strict=False) if answer is not None}
+    counts, most = Counter(answer for _, answer in pairs), min(MOST_VARIANTS, LABEL_SHARE * len(pairs))
+    words = defaultdict(set)
+    for text, answer in pairs:
+        if counts[answer] <= most:
+            words[text].update(filter(str.isalnum, _WORD.findall(_THOUSANDS.sub("", answer).replace("_", " "))))
+    return words
 
 
 def _near_duplicates(texts: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from kit.core.actions import content_text
 from kit.core.episodes import Message, Row, as_messages, bare
 from kit.core.errors import EnvUnavailable, KitError, say
 from kit.core.images import with_images
@@ -70,12 +71,13 @@ def _shared_system(rows: list[Row]) -> list[Message]:
 def _held_out(rows: list[Row], chats: list[list[Message]], task: Any) -> list[bool]:
     held = task.dev + task.test
     whole = task.needs_prompt
-    trained = [_opening(task, row, whole) for row in task.train[: None if whole else TRAINING_OPENINGS]]
-    # Each reply of a chat answers all that comes before it.
-    asked = [[chat[:at] for at, message in enumerate(chat) if at and message["role"] == "assistant"] for chat in chats]
-    lists = [trained, [_opening(task, row, whole) for row in held], *asked]
-    ids = iter(problem_ids([{"prompt": prompt} for prompts in lists for prompt in prompts]))
-    in_training, in_held, *own = ({next(ids) for _ in prompts} for prompts in lists)
+    lists = [
+        [{"prompt": _opening(task, row, whole), "answer": row.get("answer")} for row in split]
+        for split in (task.train[: None if whole else TRAINING_OPENINGS], held)
+    ]
+    lists += map(_answered, chats)
+    ids = iter(problem_ids([row for split in lists for row in split]))
+    in_training, in_held, *own = ({next(ids) for _ in split} for split in lists)
     # A prompt that training shows too, as in a task of one prompt, gives nothing away.
     secret = in_held - in_training
     groups = {str(row.get(task.split_by)) for row in held} if task.split_by else set()
@@ -85,6 +87,13 @@ def _held_out(rows: list[Row], chats: list[list[Message]], task: Any) -> list[bo
         or (not whole and any(other.items() <= row.items() and other not in task.train for other in held))
         for row, problems in zip(rows, own, strict=True)
     ]
+
+
+def _answered(chat: list[Message]) -> list[Row]:
+    """Each reply of a chat, with what follows it, answers all that comes before it."""
+    texts = [content_text(message.get("content") or "") for message in chat]
+    replies = [at for at, message in enumerate(chat) if at and message["role"] == "assistant"]
+    return [{"prompt": chat[:at], "answer": " ".join(texts[at:])} for at in replies]
 
 
 def _opening(task: Any, row: Row, whole: bool) -> Any:

@@ -96,6 +96,36 @@ def test_templated_problems_stay_apart(kind):
     assert count(TEMPLATED[kind]) == len(TEMPLATED[kind])
 
 
+def test_a_templates_slots_make_different_problems_where_they_change_the_answer():
+    prompts = [f"{text} in {city}, week {n}" for n, text in enumerate(sentences(30)) for city in ("Lima", "Oslo")]
+    assert count(prompts) == 30
+    assert len(set(problem_ids([{"prompt": prompt, "answer": n} for n, prompt in enumerate(prompts)]))) == 60
+
+
+ANSWERS = {
+    "the same": lambda n: (n, n),
+    "written otherwise": lambda n: (1000 + n, f"It is {1000 + n:,}."),
+    "a letter of shuffled options": lambda n: ("ABCD"[n % 4], "BCDA"[n % 4]),
+    "one unknown": lambda n: (n, None),
+    "one empty": lambda n: (n, "-"),
+}
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_answers_that_may_agree_part_no_near_duplicates(kind):
+    rows = [
+        {"prompt": prompt, "answer": answer}
+        for n, text in enumerate(sentences(30))
+        for prompt, answer in zip((text, f"Please, {text}"), ANSWERS[kind](n), strict=True)
+    ]
+    assert len(set(problem_ids(rows))) == 30
+
+
+def test_copies_are_one_problem_whatever_their_answers():
+    rows = [{"prompt": text, "answer": n} for n, text in enumerate(sentences(30) * 2)]
+    assert len(set(problem_ids(rows))) == 30
+
+
 def test_an_environment_row_counts_by_its_id_only_where_no_question_is_written():
     assert len(set(problem_ids([{"id": n, "question": f"q{n % 20}"} for n in range(200)]))) == 20
     assert len(set(problem_ids([{"id": n, "level": "easy"} for n in range(200)]))) == 200

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 import kit
 from kit.envs import tool_call
 from kit.envs.rollouts import play_fixed
+from tests.data.test_splits import sentences
 from tests.scripted import play_scripts
 
 ROWS = [{"prompt": f"Double {n}.", "answer": str(2 * n), "customer": n % 10} for n in range(1, 101)]
@@ -131,6 +132,14 @@ def test_demonstrations_of_an_environment_are_checked_against_its_held_out_openi
     chats = [[{"role": "user", "content": f"Count to {n}."}, {"role": "assistant", "content": "1"}] for n in range(30)]
     task = kit.Task(rows, env=env, demonstrations=chats)
     assert [demonstration["messages"] for demonstration in task.demonstrations] == [chats[r["n"]] for r in task.train]
+
+
+def test_a_demonstration_near_a_test_problem_is_left_out_only_if_it_gives_the_answer_away():
+    rows = [{"prompt": f"{text} in Lima", "answer": 100 + n} for n, text in enumerate(sentences(60))]
+    other = {"prompt": rows[0]["prompt"].replace("Lima", "Oslo"), "completion": "So it is 7."}
+    reworded = {"prompt": f"Please, {rows[1]['prompt']}", "completion": "So it is 101."}
+    task = kit.Task(rows[10:], right, test=rows[:10], demonstrations=[other, reworded])
+    assert [shown["messages"][0]["content"] for shown in task.demonstrations] == [other["prompt"]]
 
 
 def test_demonstrations_keep_their_tool_calls():
