@@ -129,7 +129,7 @@ def _answer_words(texts: list[str], answers: Sequence[Any]) -> dict[str, set[str
     """The words of each text's answers, unless they are labels."""
     pairs = {(text, str(answer).casefold()) for text, answer in zip(texts, answers, strict=False) if answer is not None}
     counts, most = Counter(answer for _, answer in pairs), min(MOST_VARIANTS, LABEL_SHARE * len(pairs))
-    words = defaultdict(set)
+    words: dict[str, set[str]] = defaultdict(set)
     for text, answer in pairs:
         if counts[answer] <= most:
             words[text].update(filter(str.isalnum, _WORD.findall(_THOUSANDS.sub("", answer).replace("_", " "))))
