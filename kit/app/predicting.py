@@ -4,18 +4,20 @@ import re
 from statistics import fmean
 from typing import Any
 
-from kit.core.episodes import Message, Record, Row, as_messages
+from kit.core.episodes import OUT_OF_ROOM, Message, Record, Row, as_messages
 from kit.core.errors import KitError, say
 from kit.data import load_rows, read_table
 from kit.data.columns import fold, spellings
 from kit.data.prompts import fill, template_fields
 from kit.data.records import quoted
+from kit.envs.schemas import schemas_in
+from kit.report.advice import OUT_OF_ROOM_REMEDY
 
 ROWS_STUDIED = 20
 
 
 def with_training_prompts(source: Any, train: list[Row], column: str | None) -> list[Row]:
-    """The source's rows, with the template, the system prompt and the examples that all training rows show."""
+    """The source's rows, with the template, system prompt, examples and tools that all training rows show."""
     studied = train[:: max(1, len(train) // ROWS_STUDIED)]
     table, template = read_table(source), _template(studied)
     fields = template_fields(template) if template else []
@@ -31,7 +33,8 @@ def with_training_prompts(source: Any, train: list[Row], column: str | None) -> 
         if template and len(fields) == 1:
             rows = [row | {"prompt": _filled(template, fields[0], row["prompt"])} for row in rows]
     before, after = _shared_messages([as_messages(row["prompt"]) for row in train])
-    return [row | {"prompt": _framed(as_messages(row["prompt"]), before, after)} for row in rows]
+    tools = {} if "tools" in table[0] else _shared_tools(train)
+    return [row | tools | {"prompt": _framed(as_messages(row["prompt"]), before, after)} for row in rows]
 
 
 def with_completions(rows: list[Row], records: list[Record]) -> list[Row]:
@@ -40,6 +43,8 @@ def with_completions(rows: list[Row], records: list[Record]) -> list[Row]:
         say(f"{len(lost)} rows have no completion, first row {lost[0]}: {records[lost[0] - 1]['lost']}.")
     if cut_off := sum(record["cut_off"] for record in records):
         say(f"{cut_off} of {len(records)} completions were cut off at the run's max_new_tokens.")
+    if full := sum(any(OUT_OF_ROOM in turn.get("info", ()) for turn in record["turns"]) for record in records):
+        say(f"{full} of {len(records)} episodes {OUT_OF_ROOM_REMEDY}")
     return [
         {"original_completion" if name == "completion" else name: value for name, value in row.items()}
         | {"completion": None if record["lost"] else _last_reply(record["turns"])}
@@ -105,6 +110,15 @@ def _prompt_column(table: list[Row], train: list[Row]) -> str | None:
         raise KitError(f"Which column holds the prompts: {quoted(unknown)}? Name it with prompt=, or --prompt.")
     say(f'The prompts are taken from the column "{candidates[0]}".')
     return candidates[0]
+
+
+def _shared_tools(train: list[Row]) -> Row:
+    tools = train[0].get("tools")
+    if all(row.get("tools") == tools for row in train):
+        return {"tools": tools} if tools else {}
+    if any(map(schemas_in, train)):
+        raise KitError('Each training row showed the model its own "tools". Give the new rows that column too.')
+    return {}
 
 
 def _shared_messages(chats: list[list[Message]]) -> tuple[list[Message], list[Message]]:

@@ -15,6 +15,8 @@ Observation = str | list[Message]
 Record = dict[str, Any]
 # A token is "the choice" where the grammar leaves a handful of options, as opposed to none or free text.
 MOST_OPTIONS = 64
+# In the `info` of a turn after which there was no room for another reply.
+OUT_OF_ROOM = "out_of_room"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ def appends(messages: list[Message]) -> bool:
 def bare(observation: Observation) -> list[Message]:
     """Its messages, without the kit's own keys."""
     return [{k: v for k, v in message.items() if k not in ("append", "tools")} for message in as_messages(observation)]
+
+
+def is_taught(message: Message) -> bool:
+    """Whether SFT trains on it. OpenAI's "weight": 0, or "loss": false, keeps a reply as context alone."""
+    return message["role"] == "assistant" and 0 not in (message.get("weight"), message.get("loss"))
 
 
 def with_tools(observation: Observation, tools: list[dict[str, Any]] | None) -> Observation:
@@ -152,6 +159,10 @@ class Episode:
     @property
     def cut_off(self) -> bool:
         return any(turn.cut_off for turn in self.turns)
+
+    @property
+    def out_of_room(self) -> bool:
+        return any(OUT_OF_ROOM in turn.info for turn in self.turns)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -37,7 +37,27 @@ def parsed(value: Any) -> Any:
 
 def is_chat(value: Any) -> bool:
     keys = value[0].keys() if isinstance(value, list) and value and isinstance(value[0], dict) else set()
-    return bool(keys & {"role", "from"} and keys & set(_TEXT_KEYS))
+    return bool(keys & {"role", "from"} and keys & {*_TEXT_KEYS, "tool_calls"})
+
+
+def are_parts(result: Any) -> bool:
+    """Whether a tool's result is text and pictures, and not data to be shown as it prints."""
+
+    def is_part(part: Any) -> bool:
+        kind = part.get("type") if isinstance(part, dict) else None
+        return kind in ("text", "image", "image_url") and {k for k, v in part.items() if v is not None} == {
+            "type",
+            kind,
+        }
+
+    return isinstance(result, list) and bool(result) and all(map(is_part, result))
+
+
+def without_nulls(value: Any) -> Any:
+    """Arrow gives each object in a column the keys of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def as_prompt(value: Any) -> Observation:
@@ -63,7 +83,7 @@ def _message(item: Any) -> Message:
     if role.lower() not in _ROLES:
         raise ValueError(f'a message has the role "{role}". Use "system", "user", "assistant" or "tool"')
     _refuse_unread(rest)
-    if isinstance(content, list | dict):
+    if isinstance(content, list | dict) and (_ROLES[role.lower()] != "tool" or are_parts(content)):
         content = [_part(part) for part in (content if isinstance(content, list) else [content])]
     elif content is not None:
         content = str(content)

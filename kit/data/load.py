@@ -202,11 +202,14 @@ def _built(records: list[Record], prompt: str | None, answer: str | None, templa
         built: Row = {"prompt": f"{text}\n\n{row[extra]}" if extra and row[extra] and not template else text}
         if isinstance(text, list) and asked != "prompt" and len(text) > 1 and text[-1]["role"] == "assistant":
             built = {"prompt": text[:-1], "answer": content_text(text[-1].get("content"))}
+            built |= {"tool_calls": calls} if (calls := text[-1].get("tool_calls")) else {}
         if gold:
             built["answer"] = row[gold]
         rows.append(built | {name: row[column] for column, name in kept.items()})
     if not gold and any("answer" in row for row in rows):
         rows = [{"prompt": None, "answer": None} | row for row in rows]
+    if any("tool_calls" in row for row in rows):
+        rows = [row | {"tool_calls": row.get("tool_calls")} for row in rows]
     _complete(rows, [c for c in columns if c in kept.values() and c not in (gold, extra)], asked, prompt, template)
     return rows
 

@@ -9,11 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kit.core.episodes import Message
+from kit.core.errors import KitError
+from kit.data.chats import parsed
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.S)
 # Models often break a line inside a string, above all in code.
 _DECODER = json.JSONDecoder(strict=False)
+# OpenAI's, Llama's, LangChain's and Anthropic's.
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,20 @@ def as_message(reply: str) -> Message:
     if functions := [{"name": call.name, "arguments": call.arguments} for call in calls if not call.error]:
         message["tool_calls"] = [{"type": "function", "function": function} for function in functions]
     return message
+
+
+def calls_of(message: Message) -> list[dict[str, Any]]:
+    """A written message's calls, as chat templates take them. OpenAI's clients write the arguments as text."""
+    written, calls = parsed(message.get("tool_calls")) or [], []
+    for call in written if isinstance(written, list) else [written]:
+        function = parsed(call.get("function")) or call if isinstance(call, dict) else {}
+        arguments = parsed(next(filter(None, map(function.get, _ARGUMENT_KEYS)), {}))
+        others = function.keys() - {"name", "id", "type", "index", *_ARGUMENT_KEYS}
+        is_read = isinstance(arguments, dict) and (arguments or not any(map(function.get, others)))
+        if not (isinstance(function.get("name"), str) and is_read):
+            raise KitError(f'{call!r:.120} is no tool call. Give it a "name", and "arguments" in JSON.')
+        calls.append(call | {"type": "function", "function": {"name": function["name"], "arguments": arguments}})
+    return calls
 
 
 def split_thought(reply: str) -> tuple[str, str]:

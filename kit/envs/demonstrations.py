@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from kit.core.actions import content_text
-from kit.core.episodes import Message, Row, as_messages, bare
+from kit.core.episodes import Message, Row, as_messages, bare, is_taught
 from kit.core.errors import EnvUnavailable, KitError, say
 from kit.core.images import with_images
 from kit.data import as_prompt, load_rows, problem_ids, read_table
-from kit.data.chats import is_chat, parsed
-from kit.envs.tools import schemas_in
+from kit.data.chats import is_chat, parsed, without_nulls
+from kit.data.records import quoted
+from kit.envs.calls import calls_of
+from kit.envs.schemas import Schema, schemas_in
 
 # Beside one of these, a column "answer" holds only the result.
 REPLY_COLUMNS = ("completion", "reply", "response", "output")
@@ -35,9 +38,10 @@ def load_demonstrations(source: Any, task: Any) -> list[Row]:
         say(f"{sum(leaks)} of {len(rows)} demonstrations are dev or test problems, and will not be trained on.")
     system = _shared_system(task.train)
     kept = []
-    for row, chat, leak in zip(rows, chats, leaks, strict=True):
+    for number, (row, chat, leak) in enumerate(zip(rows, chats, leaks, strict=True), 1):
         if not leak:
             tools = schemas_in(row) or (task.toolbox and task.toolbox.schemas(row))
+            chat = _with_results_in_order([_with_checked_calls(number, message, tools) for message in chat])
             messages = chat if chat[0]["role"] == "system" else system + chat
             kept.append({"messages": messages} | ({"tools": tools} if tools else {}))
     return kept
@@ -51,7 +55,9 @@ def _chat(number: int, row: Row, written: Row) -> list[Message]:
     if prompt[-1]["role"] == "assistant":
         return prompt
     if ending:
-        return prompt + (ending[-1:] if any(message["role"] == "user" for message in ending) else ending)
+        return _continued(prompt, ending)
+    if row.get("tool_calls"):
+        return [*prompt, {"role": "assistant", "content": row.get("answer") or "", "tool_calls": row["tool_calls"]}]
     if (answer := row.get("answer")) not in (None, ""):
         return [*prompt, {"role": "assistant", "content": answer if isinstance(answer, str) else json.dumps(answer)}]
     if any(message["role"] == "assistant" for message in prompt):
@@ -60,6 +66,48 @@ def _chat(number: int, row: Row, written: Row) -> list[Message]:
         f'Demonstration {number} has no reply; its columns are {list(written)}. Give each a "completion", '
         "or end its chat with the assistant's message. Another column is named by kit.load_rows(source, answer=...)."
     )
+
+
+def _continued(prompt: list[Message], chat: list[Message]) -> list[Message]:
+    """The prompt as it was loaded, and all that a chat has beyond it. The chat may repeat it."""
+    asked = {at: content_text(message["content"]) for at, message in enumerate(chat) if message["role"] == "user"}
+    if not asked:
+        return prompt + chat
+    if any(message["role"] == "assistant" for message in prompt):
+        new = (at for at, message in enumerate(chat) if message["role"] == "assistant" and message not in prompt)
+        return prompt + chat[next(new, -1) :]
+    # A template may have added to the question, and the chat may hold earlier ones.
+    at = max(asked, key=lambda at: len(asked[at]) * (asked[at] in content_text(prompt[-1]["content"])))
+    return (prompt[:-1] if len(prompt) > 1 and at == min(asked) else chat[:at]) + prompt[-1:] + chat[at + 1 :]
+
+
+def _with_checked_calls(number: int, message: Message, tools: list[Schema] | None) -> Message:
+    schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools or ()}
+    calls = calls_of(message)
+    for function in (call["function"] for call in calls):
+        name, given = function["name"], function["arguments"]
+        if schemas and name not in schemas and is_taught(message):
+            raise KitError(
+                f'Demonstration {number} calls "{name}", and its tools are {quoted(schemas)}. '
+                "Rename the call, or give the task that tool."
+            )
+        kept, required = without_nulls(given), schemas.get(name, {}).get("required", ())
+        function["arguments"] = {key: kept.get(key) for key in given if key in kept or key in required}
+    return message | {"tool_calls": calls} if calls else message
+
+
+def _with_results_in_order(chat: list[Message]) -> list[Message]:
+    """Templates show no ids, so each result takes the place and the name of its call."""
+    ordered: list[Message] = []
+    for role, group in groupby(chat, lambda message: message["role"]):
+        messages, calls = list(group), calls_of(ordered[-1]) if ordered else []
+        if role == "tool" and len(messages) == len(calls):
+            ids = [call.get("id") for call in calls]
+            if all(message.get("tool_call_id") in ids for message in messages):
+                messages.sort(key=lambda message: ids.index(message.get("tool_call_id")))
+            messages = [own | {"name": call["function"]["name"]} for own, call in zip(messages, calls, strict=True)]
+        ordered += messages
+    return ordered
 
 
 def _shared_system(rows: list[Row]) -> list[Message]:

@@ -22,7 +22,8 @@ from kit.core.episodes import (
 from kit.core.errors import EnvUnavailable, KitError
 from kit.envs.calls import as_message
 from kit.envs.grading import single_sample, stand_in_ids
-from kit.envs.tools import ListResult, ToolEnv, schema_of
+from kit.envs.schemas import schema_of
+from kit.envs.tools import ListResult, ToolEnv
 from kit.rewards.arguments import Sample
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kit.core.episodes import Row, Step
 from kit.core.errors import EnvUnavailable
 from kit.envs.calls import as_message
-from kit.envs.tools import schemas_in
+from kit.envs.schemas import schemas_in
 from kit.rewards.arguments import Sample
 from kit.rewards.gold import is_matcher
 from kit.rewards.scoring import Calling, Score, Scorer

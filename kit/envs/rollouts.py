@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from kit.core.blame import Crash, OwnFault, describe, is_outage, may_pass, retry_beside
-from kit.core.episodes import Env, Episode, Row, Step, Turn
+from kit.core.episodes import OUT_OF_ROOM, Env, Episode, Row, Step, Turn
 from kit.core.errors import KitError, say
 from kit.core.waiting import OutOfTime, call_all, time_limit
 from kit.envs.games import Game
@@ -132,7 +132,9 @@ def _sampled(policy: Policy, task: Task, decoding: Any, begun: dict[Game, Any], 
             continue
         # Nothing is ever cut to fit. A model that talks its context full has failed; one that never spoke has not.
         game.observation = None
-        if not turns:
+        if turns:
+            turns[-1].info = {**turns[-1].info, OUT_OF_ROOM: True}
+        else:
             game.episode.lost = f"its prompt and reply would pass the {longest} tokens of a context"
     seeds = [f"{game.seed} {len(game.episode.turns)}" for game in waiting]
     waiting, moves = [*begun, *waiting], {}

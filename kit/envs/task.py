@@ -1,6 +1,5 @@
 """A task: rows in three splits, and how a reply to them is scored."""
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
@@ -16,7 +15,8 @@ from kit.data import STAGE, as_prompt, split_rows
 from kit.data.splits import without_leaks
 from kit.envs.demonstrations import load_demonstrations
 from kit.envs.grading import Grader, single_sample, stand_in_ids
-from kit.envs.tools import Toolbox, ToolEnv, holds_functions, schemas_in
+from kit.envs.schemas import holds_functions, schemas_in
+from kit.envs.tools import Toolbox, ToolEnv, refuse_arguments
 from kit.rewards.arguments import Sample
 from kit.rewards.form import in_grammar
 from kit.rewards.gold import Gold
@@ -327,10 +327,7 @@ def _check_env(env: Any, has_tools: bool) -> None:
         raise KitError("env= reads the replies itself, so it takes no tools. Drop it, or give its class `chat_tools`.")
     if not callable(env):
         raise KitError(f"Each episode needs its own environment: pass env={type(env).__name__}, not an instance.")
-    try:
-        inspect.signature(env).bind()
-    except TypeError as error:
-        raise KitError(f"env is called with no arguments, but is {error}. Pass env=lambda: MyEnv(...).") from None
+    refuse_arguments(env, "env")
 
 
 def _scorer(rewards: Any, toolbox: Toolbox | None) -> Scorer | None:

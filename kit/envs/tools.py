@@ -3,7 +3,6 @@
 import functools
 import inspect
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,10 +15,10 @@ from kit.core.errors import KitError
 from kit.core.images import with_images
 from kit.core.redaction import redact
 from kit.core.waiting import call_all, resolved
+from kit.data.chats import are_parts
 from kit.envs.calls import Call, read_calls
+from kit.envs.schemas import Schema, Tool, holds_functions, listed_tools, name_of, schema_of
 
-Tool = Callable[..., Any]
-Schema = dict[str, Any]
 Factory = Callable[[], Any]
 
 TOOL_SECONDS = 60.0
@@ -42,12 +41,14 @@ class Toolbox:
         self.functions: dict[str, Tool] = dict(tools) if isinstance(tools, Mapping) else {}
         if not isinstance(tools, Mapping):
             for tool in [tools] if callable(tools) else tools or ():
-                if self.register(tool) != _name(tool):
-                    raise KitError(f'Two tools are named "{_name(tool)}". Rename one.')
+                if self.register(tool) != name_of(tool):
+                    raise KitError(f'Two tools are named "{name_of(tool)}". Rename one.')
         # By the name in the column "environment". A single factory has the name "".
         self.factories = dict(factory) if isinstance(factory, Mapping) else {"": factory} if factory else {}
         if not all(map(callable, self.factories.values())):
             raise KitError("Each episode needs its own environment: pass environment_factory a class, not an instance.")
+        for own in self.factories.values():
+            refuse_arguments(own, "environment_factory")
         # The names of the tools that have refused to run in another thread.
         self.main_thread: set[str] = set()
 
@@ -56,7 +57,8 @@ class Toolbox:
         if not callable(tool):
             raise KitError(f'A tool is a function, not {tool!r:.60}. To show schemas, put them in a "tools" column.')
         known = next((key for key, function in self.functions.items() if function == tool), None)
-        key = known or (_name(tool) if _name(tool) not in self.functions else f"{_name(tool)}#{len(self.functions)}")
+        name = name_of(tool)
+        key = known or (name if name not in self.functions else f"{name}#{len(self.functions)}")
         self.functions[key] = tool
         return key
 
@@ -64,7 +66,7 @@ class Toolbox:
         """The row, with keys in place of any functions in its column "tools"."""
         if not holds_functions(row):
             return row
-        return {**row, "tools": [self.register(tool) if callable(tool) else tool for tool in row["tools"]]}
+        return {**row, "tools": [self.register(tool) if callable(tool) else tool for tool in listed_tools(row) or ()]}
 
     def instance(self, row: Row) -> Any:
         name = "" if "" in self.factories else row.get("environment")
@@ -74,14 +76,19 @@ class Toolbox:
 
     def offered(self, row: Row, instance: Any) -> list[tuple[Tool, Schema]]:
         """The tools that this row's episode may call: all, or those in its column "tools"."""
-        available = self.functions | _methods(instance)
-        if (listed := _listed(row)) is None:
+        available = self.functions | (methods := _methods(instance))
+        if twice := self.functions.keys() & methods.keys():
+            raise KitError(f'"{min(twice)}" is both in tools= and a method of {type(instance).__name__}. Rename one.')
+        if (listed := listed_tools(row)) is None:
             return [(tool, schema_of(tool)) for tool in available.values()]
         offered = []
         for entry in listed:
-            key = entry if isinstance(entry, str) else schema_of(entry)["function"]["name"]
+            key = entry if isinstance(entry, str) else str(schema_of(entry)["function"].get("name"))
             if key not in available:
-                raise KitError(f'A row offers the tool "{key}", which has no function. Add one of that name to tools=.')
+                raise KitError(
+                    f'A row offers the tool "{key:.60}", which has no function. Add one of that name to tools=, or '
+                    'rename the column "tools" if it holds something else.'
+                )
             offered.append((available[key], schema_of(available[key] if isinstance(entry, str) else entry)))
         return offered
 
@@ -103,6 +110,15 @@ class Toolbox:
             if hasattr(instance, "get_reward"):
                 rewards[type(instance).__name__] = functools.partial(own_reward, kind=type(instance).__name__)
         return rewards
+
+
+def refuse_arguments(factory: Factory, name: str) -> None:
+    try:
+        # A built-in class has no signature.
+        with suppress(ValueError):
+            inspect.signature(factory).bind()
+    except TypeError as error:
+        raise KitError(f"{name} is called with no arguments, but is {error}. Pass {name}=lambda: MyEnv(...).") from None
 
 
 def own_reward(env: Any, kind: str) -> Any:
@@ -153,6 +169,11 @@ class ToolEnv:
         if self.instance is not None:
             columns = {k: v for k, v in row.items() if k != "environment" or "" in self.toolbox.factories}
             last = last | {"content": _joined(last["content"], resolved(self.instance.reset(**columns)))}
+        if not (earlier or last["content"]):
+            raise KitError(
+                f'The model would be shown nothing: the row has no "prompt", and reset returned no text. Its columns '
+                f"are {list(row)}. Name one with kit.load_rows(rows, prompt=...), or return the problem from reset."
+            )
         return [*earlier, last]
 
     def step(self, reply: str) -> Step:
@@ -165,7 +186,7 @@ class ToolEnv:
         return Step([_result(job) for job in jobs], info={"tool_calls": len(jobs), "tool_errors": errors})
 
     def expert(self) -> str | None:
-        return self.instance.expert() if hasattr(self.instance, "expert") else None
+        return resolved(self.instance.expert()) if hasattr(self.instance, "expert") else None
 
     def close(self) -> None:
         was_open, self._open = self._open, False
@@ -193,43 +214,9 @@ def run_tools(envs: Sequence[Any], replies: Sequence[str], threads: int | None) 
         here = [job for job in wave if job in misplaced or job not in threaded]
         for job, outcome in zip(here, call_all(here, toolbox.seconds), strict=True):
             job.outcome = outcome
-
-
-def holds_functions(row: Any) -> bool:
-    return isinstance(row, Mapping) and isinstance(row.get("tools"), list) and any(map(callable, row["tools"]))
-
-
-def schemas_in(row: Row) -> list[Schema]:
-    """Those in a row's column "tools". A column of that name may also be something else, for the rewards alone."""
-    entries = [entry for entry in _listed(row) or () if isinstance(entry, Mapping)]
-    return [schema_of(entry) for entry in entries if "name" in (entry.get("function") or entry)]
-
-
-def schema_of(tool: Tool | Mapping[str, Any]) -> Schema:
-    """As chat templates take it. A function's comes from its type hints and its docstring, by TRL's own routine."""
-    if isinstance(tool, Mapping):
-        return dict(tool) if tool.get("function") else {"type": "function", "function": dict(tool)}
-    from transformers.utils import DocstringParsingException, TypeHintParsingException, get_json_schema
-
-    try:
-        return get_json_schema(tool)
-    except (DocstringParsingException, TypeHintParsingException, AttributeError) as error:
-        raise KitError(
-            f"The tool {_name(tool)} cannot be described to the model ({error}). It must be a function with type "
-            'hints, and a docstring that explains each argument under "Args:".'
-        ) from None
-
-
-def _name(tool: Tool) -> str:
-    return getattr(tool, "__name__", type(tool).__name__)
-
-
-def _listed(row: Row) -> list[Any] | None:
-    listed = row.get("tools")
-    if isinstance(listed, str):
-        with suppress(ValueError):
-            listed = json.loads(listed)
-    return listed if isinstance(listed, list) else None
+        for job in wave:
+            # Now, as a tool may return state that the next one changes.
+            job.outcome = job.outcome if isinstance(job.outcome, Exception) else _shown(job.outcome)
 
 
 def _methods(instance: Any) -> dict[str, Tool]:
@@ -266,18 +253,20 @@ def _joined(content: Any, shown: Any) -> Any:
 
 
 def _result(job: _Job) -> Message:
-    outcome = content = job.outcome
-    if isinstance(outcome, Exception):
-        if isinstance(outcome, KitError) or may_pass(outcome):
-            raise outcome
-        content = str({"error": redact(str(outcome))})
-    elif not isinstance(outcome, list):
-        content = str(outcome)
-    elif not (outcome and all(isinstance(part, dict) and _is_part(part) for part in outcome)):
-        content = ListResult(outcome)
-        content.value = outcome
+    content = job.outcome
+    if isinstance(content, Exception):
+        if isinstance(content, KitError) or may_pass(content):
+            raise content
+        content = _shown({"error": redact(str(content)) or type(content).__name__})
     return {"role": "tool", "name": job.call.name, "content": content}
 
 
-def _is_part(part: dict[str, Any]) -> bool:
-    return part.get("type") in ("text", "image") and part.keys() == {"type", part["type"]}
+def _shown(outcome: Any) -> Any:
+    if are_parts(outcome):
+        return list(outcome)
+    # No tokenizer takes half a surrogate pair, which a file's name may hold.
+    text = str(outcome).encode(errors="backslashreplace").decode()
+    if isinstance(outcome, list):
+        text = ListResult(text)
+        text.value = list(outcome)
+    return text

@@ -14,6 +14,11 @@ CUT_OFF_REMEDY = (
     "Raise max_new_tokens if right replies are that long. If they are short, as labels are, teach them with more "
     "SFT (warm_start=, demonstrations=), or list them in grammar=."
 )
+OFTEN_OUT_OF_ROOM, MOSTLY_FAILING = 0.25, 0.5
+OUT_OF_ROOM_REMEDY = (
+    "end because another reply would not fit. Return shorter results and observations, or raise the task's "
+    "max_context or the config's max_completion_length, if either is set."
+)
 
 
 def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None:
@@ -43,6 +48,10 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
         if low <= 0 and success - held_out["base"] > LARGE_GAIN:
             return "Score it on more problems, with run.evaluate(task=...): these are too few to show even this gain."
         return "Stop: few test problems are left to win. Push the model, or train on harder ones."
+    if low <= 0 and (failing := fmean(row.get("tools/failure_frequency", 0) for row in late)) > MOSTLY_FAILING:
+        return f"{failing:.0%} of tool calls fail. Read their errors in run.browse(): mend the tool, or demonstrate it."
+    if low <= 0 and (full := fmean(row.get("out_of_room", 0) for row in late)) > OFTEN_OUT_OF_ROOM:
+        return f"{full:.0%} of episodes {OUT_OF_ROOM_REMEDY}"
     if _paid_without_success(held_out):
         return "Mend the reward: it rose and success did not. run.browse() shows what it pays for."
     if high < 0 and held_out["warm"] is not None and held_out["gain_ci"][1] >= 0:

@@ -123,7 +123,8 @@ class Signature:
         # been written for it: one for a task of one turn, which shows no sign of TRL.
         for_trl = sample.prompt or self.reply in self.wants_messages or _TRL_NAMES & self.parameters.keys()
         wanted: Iterable[str] = self.wants_messages
-        if self.batched and for_trl and not (written and isinstance(written, str)):
+        is_chat = not (written and isinstance(written, str)) or (sample.prompt and self.reply == "completions")
+        if self.batched and for_trl and is_chat:
             wanted = (self.prompt, self.reply)
         asked = next((message.get("content") for message in reversed(prompt) if message["role"] == "user"), "")
         completion = sample.messages or [{"role": "assistant", "content": sample.reply}]
@@ -164,7 +165,7 @@ class _Text(str):
         if isinstance(index, str):
             self._report()
         if isinstance(index, int):  # Even an empty reply must get as far as ["content"].
-            return _Text(super().__getitem__(index) if self else "", self._report)
+            return _Letter(super().__getitem__(index) if self else "", self._report)
         return super().__getitem__(index)
 
     def __iter__(self) -> Iterator[str]:
@@ -182,3 +183,12 @@ class _Text(str):
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str(self),)
+
+
+class _Letter(_Text):
+    """What stands where a message would."""
+
+    def __contains__(self, key: object) -> bool:
+        if key in ("role", "content", "tool_calls"):
+            self._report()
+        return super().__contains__(str(key))

@@ -29,9 +29,18 @@ def describe(task: Task, episodes: list[Episode], group_size: int) -> dict[str, 
         "entropy": fmean(surprises or [0.0]),
         "length": fmean(episode.length for episode in scored),
         "cut_off": fmean(turn.cut_off for turn in turns),
+        **({} if task.one_turn else {"out_of_room": fmean(episode.out_of_room for episode in scored)}),
+        **(_tool_figures(scored) if task.toolbox else {}),
         "distinct_replies": len(set(replies)),
         "lost": len(episodes) - len(scored),
     }
+
+
+def _tool_figures(episodes: list[Episode]) -> dict[str, float]:
+    """Under TRL's names: the calls an episode, and the share of them that failed."""
+    infos = [turn.info for episode in episodes for turn in episode.turns]
+    calls, errors = (sum(info.get(name, 0) for info in infos) for name in ("tool_calls", "tool_errors"))
+    return {"tools/call_frequency": calls / len(episodes), "tools/failure_frequency": errors / max(calls, 1)}
 
 
 def free_in(turn: Turn) -> list[bool]:

@@ -30,7 +30,7 @@ REFUSED = {
     ("model_init_kwargs", "trust_remote_code"): "The plan loads the model: pass its keywords to kit.train.",
     ("sync_ref_model",): "The reference is the policy that training started from.",
     ("reward_weights", "multi_objective"): "Weigh rewards in the task: rewards=[(function, weight), ...].",
-    ("max_tool_calling",): "Set the task's max_turns.",
+    ("max_tool_calling",): "Set the task's max_turns to one more, for the answer.",
     ("num_generations_eval", "eval_on_start", "metric_for_best", "load_best_model", "data_seed"): _ROWS,
     ("push_to_hub", "hub_"): "Use push= or run.push().",
     ("log_completions_",): "Sampled episodes are in the run's episodes.jsonl.",

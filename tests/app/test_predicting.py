@@ -54,6 +54,14 @@ def test_a_passage_and_options_are_shown_as_in_training():
     assert with_training_prompts(rows[-1:], train, None)[0]["prompt"] == expected["prompt"]
 
 
+def test_new_rows_are_shown_the_tools_that_every_training_row_was():
+    train = [{"prompt": f"Ticket {n}", "tools": [{"name": "refund"}]} for n in range(9)]
+    assert with_training_prompts(["Hello"], train, None)[0]["tools"] == [{"name": "refund"}]
+    train[0]["tools"] = [{"name": "ask"}]
+    with pytest.raises(kit.KitError, match='its own "tools"'):
+        with_training_prompts(["Hello"], train, None)
+
+
 def test_a_spreadsheet_holds_text_and_never_a_formula(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "\t-2+3", "-5", "007", "é\x00"]
     for name in ("out.csv", "out.xlsx"):

@@ -7,7 +7,6 @@ import pytest
 from pydantic import BaseModel
 
 import kit
-from kit.envs import tool_call
 from kit.envs.rollouts import play_fixed
 from tests.data.test_splits import sentences
 from tests.scripted import play_scripts
@@ -140,24 +139,6 @@ def test_a_demonstration_near_a_test_problem_is_left_out_only_if_it_gives_the_an
     reworded = {"prompt": f"Please, {rows[1]['prompt']}", "completion": "So it is 101."}
     task = kit.Task(rows[10:], right, test=rows[:10], demonstrations=[other, reworded])
     assert [shown["messages"][0]["content"] for shown in task.demonstrations] == [other["prompt"]]
-
-
-def test_demonstrations_keep_their_tool_calls():
-    from kit.envs.calls import as_message
-    from tests.envs.test_tools import add
-
-    chats = [
-        [
-            {"role": "user", "content": "Add."},
-            as_message(tool_call("add", a=1, b=2)),
-            {"role": "tool", "name": "add", "content": "3"},
-            as_message(tool_call("other", text="x")),
-            {"role": "tool", "name": "other", "content": "3"},
-            as_message("Again." + tool_call("add", a=3, b=3)),
-        ]
-    ]
-    (demonstration,) = kit.Task(ROWS, right, tools=[add], demonstrations=[{"messages": chats[0]}]).demonstrations
-    assert (demonstration["messages"], demonstration["tools"][0]["function"]["name"]) == (chats[0], "add")
 
 
 def test_unreadable_demonstrations_are_named_with_a_remedy_that_works():

@@ -1,7 +1,10 @@
 """Tools as TRL's users write them."""
 
 import asyncio
+import enum
+import functools
 import io
+import random
 import signal
 import sqlite3
 import threading
@@ -13,7 +16,7 @@ from kit.engine.learners import sequences_of
 from kit.envs import read_calls, tool_call
 from kit.envs.calls import as_message
 from kit.envs.rollouts import play_fixed, roll_out
-from kit.envs.tools import schema_of
+from kit.envs.schemas import schema_of, schemas_in
 from kit.training.resolve import request_of, resolve
 from tests.scripted import family_chat, family_tokenizer, play_scripts
 from tests.tiny import tiny_model
@@ -233,11 +236,84 @@ def test_rows_choose_their_environment_and_need_no_prompt():
     assert [episode.parts for episode in play_scripts(task, ["", ""], rows)] == [{"Counter": 1}, {"Idle": 0.5}]
 
 
-@pytest.mark.parametrize("listed", [["add"], [add], [schema_of(add)]], ids=["name", "function", "schema"])
+@pytest.mark.parametrize("listed", [["add"], [add], (add,), [schema_of(add)]], ids=range(4))
 def test_a_tools_column_gives_each_row_its_own(listed):
     task = tool_task(add, rows=[ROWS[0] | {"tools": listed}, ROWS[0] | {"tools": []}])
     has, lacks = play_scripts(task, [[ADD, "5"]] * 2, task.train)
     assert results(has) == ["5"] and "not found" in results(lacks)[0]
+
+
+@pytest.mark.parametrize("cell", ["add", " add, ", '["add"]', "['add']", ("add",)])
+def test_a_spreadsheets_cell_offers_the_tools_that_it_names_and_no_others(cell):
+    task = tool_task(add, Counter().bump, rows=[ROWS[0] | {"tools": cell}])
+    assert task.toolbox.schemas(task.train[0]) == [schema_of(add)]
+
+
+def test_a_schema_is_shown_without_the_nulls_that_arrow_adds():
+    from datasets import Dataset
+
+    schemas = [schema_of(add), schema_of(Counter().bump)]
+    task = kit.Task(Dataset.from_list([ROWS[0] | {"tools": schemas}]), kit.rewards.exact_match)
+    assert schemas_in(task.train[0]) == schemas
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda completions: [len(chat) == 3 for chat in completions],
+        lambda completion: any("tool_calls" in message for message in completion),
+        lambda replies: [reply == "5" for reply in replies],
+    ],
+    ids=range(3),
+)
+def test_a_prompt_of_text_hides_no_conversation_from_a_reward(reward):
+    task = tool_task(add, rewards=reward, rows=[{"prompt": "Add 2 and 3."}])
+    assert play_scripts(task, [[ADD, "5"]])[0].reward == 1
+
+
+def test_a_result_is_shown_as_it_was_when_its_call_returned():
+    class Cart:
+        def reset(self, **row):
+            self.items = []
+
+        def put(self) -> list:
+            """Add a file."""
+            self.items.append(len(self.items))
+            return self.items
+
+        def name(self) -> str:
+            """Give a name that is not UTF-8."""
+            return "a\udc80"
+
+        async def expert(self):
+            return "5"
+
+    task = kit.Task(ROWS, kit.rewards.exact_match, environment_factory=Cart)
+    (episode,) = play_scripts(task, [[2 * tool_call("put") + tool_call("name"), "5"]])
+    assert results(episode) == ["[0]", "[0, 1]", "a\\udc80"]
+    assert play_fixed(task, ROWS[0], lambda env, row: env.expert()).success
+
+
+def broken(a, b):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("tool", "warning", "advice"),
+    [
+        (broken, "of add failed, as with {'error': 'NotImplementedError'}", "100% of tool calls fail"),
+        (lambda a, b: "5 " * 3000, "100% of episodes end because", "100% of episodes end because"),
+    ],
+    ids=["it raises", "its result is too long"],
+)
+def test_a_tool_that_spoils_every_episode_is_named(tool, warning, advice, tiny_caller, tmp_path, capsys):
+    rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3} for n in range(30)]
+    options = {"tools": [functools.wraps(add)(lambda a, b: tool(a, b))], "max_turns": 2, "max_new_tokens": 80}
+    draw = random.Random(0).random
+    task = kit.Task(rows, [kit.rewards.exact_match, (lambda reply: draw(), 0.1)], grammar=[ADD], dev=0, **options)
+    run = kit.train(task, tiny_caller, steps=1, group_size=2, output_dir=tmp_path / "run")
+    assert warning in capsys.readouterr().err
+    assert (advice in str(run), run.metrics[0]["tools/call_frequency"] >= 1) == (True, True)
 
 
 def test_schemas_without_functions_are_shown_and_the_call_is_graded():
@@ -247,9 +323,21 @@ def test_schemas_without_functions_are_shown_and_the_call_is_graded():
     assert "Add two numbers." in chat.decode(episode.turns[0].context) and episode.reward == 7
 
 
+def paint(colours: list[enum.Enum("Colour", "red blue")]) -> str:
+    """Paint.
+
+    Args:
+        colours: With what.
+    """
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"tools": [paint]}, 'takes "colours" as an Enum'),
+        ({"tools": [functools.partial(add, b=1)]}, "must be a function"),
+        ({"environment_factory": lambda url: Counter()}, "is called with no arguments"),
+        ({"tools": [Counter().bump], "environment_factory": Counter}, "both in tools= and a method"),
         ({"tools": [lambda a: a]}, "docstring"),
         ({"tools": ["add"]}, "A tool is a function"),
         ({"environment_factory": Counter()}, "not an instance"),
@@ -260,6 +348,12 @@ def test_schemas_without_functions_are_shown_and_the_call_is_graded():
 def test_what_cannot_be_a_tool_is_refused(options, message):
     with pytest.raises(kit.KitError, match=message):
         play_scripts(kit.Task(ROWS, kit.rewards.exact_match, **options), ["5"])
+
+
+def test_an_episode_that_would_show_the_model_nothing_is_refused():
+    quiet = type("Quiet", (), {"reset": lambda self, **row: None})
+    with pytest.raises(kit.KitError, match=r"shown nothing.*'question'"):
+        play_scripts(kit.Task([{"question": "Why?"}], kit.rewards.exact_match, environment_factory=quiet), ["5"])
 
 
 FAMILIES = ["qwen3", "smollm3", "llama3_1", "qwen3_5_think", "gemma"]

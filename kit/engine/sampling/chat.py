@@ -1,18 +1,17 @@
 """Between messages and token ids. A conversation grows by appending ids, never by being rendered again."""
 
 import functools
-import json
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kit.core.actions import content_text
-from kit.core.episodes import Episode, Message, Observation, Turn, appends, bare, tools_of, with_tools
+from kit.core.episodes import Episode, Message, Observation, Turn, appends, bare, is_taught, tools_of, with_tools
 from kit.core.errors import KitError
 from kit.core.images import images_in, map_images
 from kit.engine.sampling.dialects import Dialect
 from kit.engine.sampling.templates import MARK, QUESTION, Template, calling
-from kit.envs.calls import as_message
+from kit.envs.calls import as_message, calls_of
 
 if TYPE_CHECKING:
     from kit.engine.vision import Vision
@@ -98,8 +97,9 @@ class Chat:
         return self._dialect.neutral(turn.text, self.decode(turn.tokens), self._header, tools)
 
     def turns(self, messages: list[Message], tools: Any = None) -> list[Turn]:
-        """A turn for each of a chat's assistant messages, with the ids that a rollout would have had."""
+        """A turn for each reply that a chat teaches, with the ids that a rollout would have had."""
         turns: list[Turn] = []
+        taught: list[Turn] = []
         since: list[Message] = []
         for message in messages:
             if message["role"] != "assistant" or not (turns or since):
@@ -109,8 +109,9 @@ class Chat:
             context = self._continued(turns[-1], since) if turns else self.context(observation)
             tokens = self._written(message)
             turns.append(Turn(observation, self.text(tokens), context, tokens, masks=[None] * len(tokens)))
+            taught += turns[-1:] if is_taught(message) else []
             since = []
-        return turns
+        return taught
 
     def tokenized(self, episode: Episode) -> Episode:
         """A copy of an episode that an expert played, with the ids that it would have had from the model."""
@@ -157,7 +158,7 @@ class Chat:
             text = f"{_THINK}\n{thought}\n{_THOUGHT}\n\n{text}"
         if self._opened:
             text = text.removeprefix(_THINK).lstrip("\n") if _THOUGHT in text else f"{_THOUGHT}\n\n{text}"
-        if not message.get("tool_calls"):
+        if not calls_of(message):
             lead_in = "" if text.startswith(self._lead_in[:2]) else self._lead_in
             return [*self.encode(lead_in + text), self.end_of_turn]
         calls, end = self._calls(_plain(message | {"content": ""}))
@@ -245,19 +246,10 @@ def _check(message: Message) -> None:
 
 
 def _plain(message: Message) -> Message:
-    """A text model's template takes no list of parts, and OpenAI's clients write a call's arguments as text."""
+    """A text model's template takes no list of parts."""
     plain = {name: value for name, value in message.items() if name != "tool_calls"}
     plain["content"] = content_text(message.get("content"))
-    for call in message.get("tool_calls") or ():
-        function = call.get("function") or call
-        arguments = function.get("arguments") or {}
-        try:
-            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-            function = {"name": function["name"], "arguments": arguments}
-        except (ValueError, KeyError):
-            raise KitError(f'{call!r:.120} is no tool call. Give it a "name", and "arguments" in JSON.') from None
-        plain.setdefault("tool_calls", []).append(call | {"type": "function", "function": function})
-    return plain
+    return plain | ({"tool_calls": calls} if (calls := calls_of(message)) else {})
 
 
 def _escaped(value: Any, placeholder: str) -> Any:
