@@ -11,8 +11,6 @@ from huggingface_hub.errors import EntryNotFoundError
 from yaml import YAMLError
 
 from kit.app.comparing import Tested
-from kit.core.actions import content_text
-from kit.core.episodes import Record, as_messages
 from kit.core.errors import KitError
 from kit.core.redaction import redact
 from kit.report.card import model_card, usage
@@ -46,7 +44,8 @@ def push(folder: RunFolder, merge: Callable[[], Path], repo: str, what: str, pri
     files[SCORES].write_text(json.dumps(_scores_of(tested)))
     merge_record = None if what == "adapter" else json.loads((folders[""] / "merge.json").read_text())
     ends = json.loads((folder.adapter / "generation_config.json").read_text())["eos_token_id"]
-    code = usage(info, repo, _shared_system_prompt(folder.read("evals/base.jsonl")), ends)
+    openings = [record["turns"][0]["observation"] for record in folder.read("evals/base.jsonl") if record["turns"]]
+    code = usage(info, repo, openings, ends)
     card = model_card(info, repo, what, merge_record, _licence(api, info), code)
     return hub.push(repo, folders, card=redact(card), files=files | _without_local_base(folders), private=private)
 
@@ -116,10 +115,3 @@ def _licence(api: HfApi, info: dict[str, Any]) -> dict[str, str]:
     if "://" in link or (link and not local):
         found["license_link"] = link if "://" in link else f"{api.endpoint}/{base}/blob/main/{link}"
     return found
-
-
-def _shared_system_prompt(records: list[Record]) -> str | None:
-    """Instructions that every row has are the task's, and no row's data."""
-    openings = [as_messages(record["turns"][0]["observation"])[0] for record in records if record["turns"]]
-    shared = openings and openings[0]["role"] == "system" and all(own == openings[0] for own in openings)
-    return content_text(openings[0]["content"]) if shared else None

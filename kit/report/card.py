@@ -9,6 +9,8 @@ from typing import Any
 from huggingface_hub import ModelCardData
 from jinja2 import Environment
 
+from kit.core.actions import content_text
+from kit.core.episodes import Observation, bare, tools_of
 from kit.engine.sampling.grammars import JSON_STYLE
 from kit.report import result
 from kit.report.text import settings_rows, task_name
@@ -56,15 +58,21 @@ def model_card(
     return "\n\n".join(sections) + "\n"
 
 
-def usage(info: dict[str, Any], repo: str, system: str | None, ends: list[int]) -> str:
-    """Code for plain Transformers, with the instructions, the grammar and the decoding that gave the result."""
+def usage(info: dict[str, Any], repo: str, openings: list[Observation], ends: list[int]) -> str:
+    """Code for plain Transformers, with the instructions, tools, grammar and decoding that gave the result.
+
+    `openings` are what the test episodes showed first.
+    """
     task, jinja = info["task"], Environment(trim_blocks=True)
+    first, tools = _shared([bare(own)[0] for own in openings]), [tools_of(own) for own in openings]
     # A backtick in a string of the user's must not end the fence.
     jinja.filters["repr"] = lambda value: repr(value).replace("`", r"\x60")
     code = jinja.from_string(Path(__file__).with_name("usage.jinja").read_text(encoding="utf-8")).render(
         repo=repo,
         sees=info["plan"].get("image_side"),
-        system=system,
+        system=content_text(first["content"]) if first and first["role"] == "system" else None,
+        has_tools=any(tools),
+        tools=_shared(tools),
         template_options=info["settings"]["config"].get("chat_template_kwargs") or {},
         ends=ends,
         grammar=task["grammar"],
@@ -76,6 +84,11 @@ def usage(info: dict[str, Any], repo: str, system: str | None, ends: list[int]) 
     if task["max_turns"] == 1 and "grammar_function" not in task:
         return text
     return f"{text}\n\nThat writes one turn. The result is of whole episodes, with the task's environment or tools."
+
+
+def _shared(values: list[Any]) -> Any:
+    """What every row has is the task's, and no row's data."""
+    return values[0] if values and all(value == values[0] for value in values) else None
 
 
 def _results(info: dict[str, Any]) -> list[str]:

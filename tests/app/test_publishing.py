@@ -7,6 +7,7 @@ import pytest
 
 import kit
 from kit.app.cli import main
+from kit.core.episodes import with_tools
 from kit.report.card import model_card, usage
 from kit.store.folder import RunFolder
 from kit.training.figures import compare
@@ -112,7 +113,8 @@ def test_the_cards_snippet_writes_the_completions_that_were_scored(run, grammar,
     info = RunFolder(run.path).info()
     info["task"]["grammar"] = grammar
     ends = json.loads((run.adapter / "generation_config.json").read_text())["eos_token_id"]
-    code = re.search(r"```python\n(.*?)```", usage(info, str(run.merge()), SYSTEM, ends), re.DOTALL)[1]
+    openings = [episode["turns"][0]["observation"] for episode in run.episodes("base")]
+    code = re.search(r"```python\n(.*?)```", usage(info, str(run.merge()), openings, ends), re.DOTALL)[1]
     code = code.replace(
         f'CausalLM.from_pretrained("{run.merge()}"', f'CausalLM.from_pretrained("{run.merge()}", dtype="float32"'
     )
@@ -120,3 +122,29 @@ def test_the_cards_snippet_writes_the_completions_that_were_scored(run, grammar,
         capsys.readouterr()
         exec(code.replace("A prompt like those that it was trained on.", row["prompt"]), {})
         assert capsys.readouterr().out == row["completion"] + "\n"
+
+
+def test_the_cards_snippet_shows_the_tools_as_training_did(tiny, fake_hub, tmp_path):
+    def double(number: int) -> int:
+        """Doubles it.
+
+        Args:
+            number: Any.
+        """
+        return 2 * number
+
+    task = chat_task(tools=[double], grammar=None, max_turns=1, max_new_tokens=4)
+    run = kit.train(task, tiny, output_dir=tmp_path, steps=1, check=False, log_episodes="all")
+    run.push("you/m", what="adapter")
+    code = re.search(r"```python\n(.*?)```", fake_hub.repos["you/m"].files["README.md"].decode(), re.DOTALL)[1]
+    episode, names = run.episodes("train")[0], {}
+    code = code.replace("A prompt like those that it was trained on.", episode["row"]["prompt"][-1]["content"])
+    exec(code.replace("you/m", str(run.merge())), names)
+    assert names["inputs"]["input_ids"][0].tolist() == episode["turns"][0]["context_ids"]
+
+
+def test_the_card_asks_for_tools_that_differ_by_row_and_quotes_none(run):
+    openings = [with_tools("Go.", [{"name": f"private_{n}"}]) for n in range(2)]
+    code = usage(RunFolder(run.path).info(), "you/m", openings, [0])
+    assert "tools=tools" in code
+    assert "private" not in code
