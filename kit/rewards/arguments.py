@@ -63,6 +63,12 @@ class Signature:
             for p in self.parameters.values()
             if p.name in (self.reply, self.prompt) and re.search("dict|mapping|message", str(p.annotation), re.I)
         }
+        # Those whose empty text has been iterated, and was given a letter to tell what the function wanted.
+        self.probed: set[str] = set()
+
+    def learned(self) -> tuple[set[str], set[str]]:
+        """A call during which this changes is made again."""
+        return set(self.wants_messages), set(self.probed)
 
     def bind(self, batch: list[Sample], extras: dict[str, Any]) -> Callable[[], Any]:
         """The function, with its arguments for these samples."""
@@ -134,7 +140,8 @@ class Signature:
         )
 
     def _text(self, parameter: str, text: str) -> str:
-        return _Text(text, lambda: self.wants_messages.add(parameter))
+        kind = _Text if text or parameter in self.probed else _Probe
+        return kind(text, self, parameter)
 
 
 def _log_metric(batch: list[Sample], name: str, value: float) -> None:
@@ -154,18 +161,22 @@ class _Text(str):
     functions swallow their own errors.
     """
 
-    _report: Callable[[], None]
+    _signature: Signature
+    _parameter: str
 
-    def __new__(cls, text: str, report: Callable[[], None]) -> "_Text":
+    def __new__(cls, text: str, signature: Signature, parameter: str) -> "_Text":
         self = super().__new__(cls, text)
-        self._report = report
+        self._signature, self._parameter = signature, parameter
         return self
+
+    def _report(self) -> None:
+        self._signature.wants_messages.add(self._parameter)
 
     def __getitem__(self, index: Any) -> str:
         if isinstance(index, str):
             self._report()
         if isinstance(index, int):  # Even an empty reply must get as far as ["content"].
-            return _Letter(super().__getitem__(index) if self else "", self._report)
+            return _Letter(super().__getitem__(index) if self else "", self._signature, self._parameter)
         return super().__getitem__(index)
 
     def __iter__(self) -> Iterator[str]:
@@ -183,6 +194,14 @@ class _Text(str):
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str(self),)
+
+
+class _Probe(_Text):
+    """An empty text, such as the last reply of an episode that ends on a call. A loop over it would report nothing."""
+
+    def __iter__(self) -> Iterator[str]:
+        self._signature.probed.add(self._parameter)
+        return iter([self[0]])
 
 
 class _Letter(_Text):

@@ -240,17 +240,17 @@ class _Reward:
 
 def _attempt(calls: list[tuple[_Reward, list[Sample]]], calling: Calling) -> list[Any]:
     """An outcome for each sample of each call."""
-    shapes: dict[int, set[str]] = {}
+    shapes: dict[int, object] = {}
 
     def call(at: int) -> Any:
         reward, batch = calls[at]
-        shapes[at] = set(reward.signature.wants_messages)
+        shapes[at] = reward.signature.learned()
         result = reward.signature.bind(batch, calling.extras)()
         return list(result) if isinstance(result, Iterator) else result
 
     results: dict[int, Any] = {}
     # A function that turns out to read messages is called again with them.
-    while stale := [at for at, (reward, _) in enumerate(calls) if shapes.get(at) != reward.signature.wants_messages]:
+    while stale := [at for at, (reward, _) in enumerate(calls) if shapes.get(at) != reward.signature.learned()]:
         made = call_all([functools.partial(call, at) for at in stale], calling.seconds, calling.threads)
         results.update(zip(stale, made, strict=True))
     return [outcome for at, (reward, batch) in enumerate(calls) for outcome in reward.checked(results[at], batch)]

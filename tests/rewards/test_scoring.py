@@ -153,3 +153,16 @@ def test_a_crash_on_text_is_not_hidden_by_trying_messages():
 def test_what_is_no_reward_is_refused(rewards):
     with pytest.raises(KitError):
         Scorer(rewards)
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda completion: sum(message["role"] == "assistant" for message in completion), 1),
+        (lambda completion: sum("content" in message for message in completion), 1),
+        (lambda completion: sum(letter in "aeiou" for letter in completion), 0),
+        (lambda completion: sum(map(ord, completion)), 0),
+    ],
+)
+def test_a_loop_gets_what_it_was_written_for_when_every_reply_is_empty(function, value):
+    assert scores(function, ["", "", ""]) == [value] * 3
