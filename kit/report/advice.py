@@ -35,7 +35,9 @@ def next_step(info: dict[str, Any], metrics: list[dict[str, Any]]) -> str | None
     low, high = whole_gain(held_out) or (0, 0)
     success, extend = held_out["trained"], f"run.extend(steps={max(10, len(metrics))})"
     teach = (
-        "Add more demonstrations" if info.get("sft") else "Add demonstrations, with kit.Task(..., demonstrations=...)"
+        "Add more demonstrations, of rows like those that it fails"
+        if info.get("sft")
+        else "Add demonstrations, with kit.Task(..., demonstrations=...)"
     )
     if low <= 0 and max(held_out.get("unscored", {}).values(), default=0) > 0.05 * held_out["n"]:
         return "Mend what left episodes unscored (run.browse() shows why), then run.evaluate()."

@@ -60,8 +60,8 @@ def why_nothing_is_learned(metrics: list[dict[str, Any]]) -> str:
         return f"{late('cut_off'):.0%} of replies are cut off before they answer. {CUT_OFF_REMEDY}"
     if not late("success"):
         return (
-            "GRPO cannot learn what the model never does. Give the task demonstrations=, right answers or an expert(); "
-            "or give partial credit, or easier rows."
+            "GRPO cannot learn what the model never does. Give the task demonstrations= that are as hard as its rows, "
+            "right answers or an expert(); or give partial credit, or easier rows."
         )
     return "The model repeats itself on the rows that it fails. Raise the temperature, or give it right replies."
 
