@@ -13,6 +13,8 @@ settings:
   steps: 36
   group_size: 4
   prompts_per_step: 8
+  # Half of an edit's advantage is its own.
+  alpha: 0.5
   config: {learning_rate: 5.0e-5}
 
 # For a model under a billion parameters, at the easy level.

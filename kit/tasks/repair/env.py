@@ -46,11 +46,13 @@ class CodeRepair:
 
     def step(self, reply: str) -> Step:
         self.steps += 1
+        files, passed, self.refused = dict(self.files), sum(self.grade.passed), False
         observation = self._answer(reply)
         before, self.paid = self.paid, self._score()
         parts = {name: value - before[name] for name, value in self.paid.items()}
         fixed = all(self.grade.passed)
-        return Step(observation, sum(parts.values()), fixed or self.steps >= self.max_turns, fixed, parts)
+        done = fixed or self.steps >= self.max_turns
+        return Step(observation, sum(parts.values()), done, fixed, parts, self._turn_reward(files, passed))
 
     def expert(self) -> str:
         """It says nothing that it has not seen: it reads each file first, and runs the tests between edits."""
@@ -130,12 +132,12 @@ class CodeRepair:
 
     def _answer(self, reply: str) -> str | list[dict]:
         if calls := read_calls(reply):
-            results = [f"Error: {c.error}" if c.error else self._call(c.name, c.arguments) for c in calls]
+            results = [self._refuse(c.error) if c.error else self._call(c.name, c.arguments) for c in calls]
             return [{"role": "tool", "name": c.name, "content": text} for c, text in zip(calls, results, strict=True)]
         # The original's form, which the easy level's grammar writes.
         if action := parse_action(reply, key="tool"):
             return self._call(action["tool"], action.get("args") or {})
-        return f"Error: nothing was done. Call one of the tools: {', '.join(TOOLS)}."
+        return self._refuse(f"nothing was done. Call one of the tools: {', '.join(TOOLS)}.")
 
     def _call(self, name: str, arguments: Any) -> str:
         try:
@@ -150,7 +152,11 @@ class CodeRepair:
                 raise Refusal("all arguments are strings.")
             return tool(**arguments)
         except Refusal as refusal:
-            return f"Error: {refusal}"
+            return self._refuse(str(refusal))
+
+    def _refuse(self, why: str) -> str:
+        self.refused = True
+        return f"Error: {why}"
 
     def _source(self, path: str) -> str:
         if path not in self.files:
@@ -165,6 +171,13 @@ class CodeRepair:
             "full_fix": self.rewards["full_fix"] * all(self.grade.passed),
             "steps": max(self.rewards["step"] * max(0, self.steps - FREE_STEPS), self.rewards["all_steps"]),
         }
+
+    def _turn_reward(self, files: dict[str, str], passed: int) -> float | None:
+        """An episode often holds a right edit and a wrong one, and its reward does not say which was which."""
+        if self.max_turns == 1 or (self.files == files and not self.refused):
+            return None
+        gained = sum(self.grade.passed) - passed
+        return 1.0 if gained > 0 else -1.0 if gained < 0 or self.refused else 0.0
 
     def _tally(self) -> str:
         return f"{sum(self.grade.passed)} of {len(self.grade.passed)} tests pass."
