@@ -3,7 +3,7 @@
 import random
 import tempfile
 import time
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 import torch
@@ -16,8 +16,11 @@ from kit.engine.families import PROJECTIONS
 GPU = torch.cuda.is_available()
 # A slow peer takes no further step once those after its first have taken this long.
 PATIENCE_SECONDS = 15
-# Of an H100, this holds an 8B model in 4-bit and every KV cache of a step, and leaves room for the other runners.
-VLLM_SHARE = 0.15
+# Unsloth sizes vLLM's batches from a share of the free memory, which the other runners take. Given the whole card it
+# would sample all of a step at once and prefill 8192 tokens at a time, so it is told to.
+VLLM = {"gpu_memory_utilization": 0.3, "max_num_seqs": PROMPTS * GROUP, "max_num_batched_tokens": 8192}
+# Holds the KV cache of a whole step of an 8B model.
+VLLM_CACHE_GIB = 4
 T4 = kit.Hardware("Tesla T4", 14.5, (7, 5))
 # As the peers run it: every group is sampled, and none is replaced.
 PLAIN_GRPO: dict[str, Any] = {"warm_start": False, "guidance": False, "revisit": False}
@@ -184,7 +187,7 @@ class Unsloth(Trl):
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         from unsloth import FastLanguageModel
 
-        vllm = {"fast_inference": True, "max_lora_rank": RANK, "gpu_memory_utilization": VLLM_SHARE}
+        vllm = {"fast_inference": True, "max_lora_rank": RANK, **VLLM}
         base, self.tokenizer = FastLanguageModel.from_pretrained(
             model, max_seq_length=4096, load_in_4bit=bool(four_bit), **vllm if self.with_vllm else {}
         )
@@ -197,6 +200,15 @@ class Vllm(Unsloth):
     """Unsloth with `fast_inference`, as most of its notebooks run."""
 
     with_vllm = True
+
+    def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
+        import unsloth  # noqa: F401  It must be imported before vLLM.
+        from vllm import LLM
+
+        # vLLM's memory profiling fails if another process allocates or frees meanwhile. A cache of a fixed size skips
+        # it, and Unsloth has no argument for that.
+        LLM.__init__ = partialmethod(LLM.__init__, kv_cache_memory_bytes=int(VLLM_CACHE_GIB * GIB))
+        super().__init__(model, four_bit, t4)
 
 
 def _now() -> float:
