@@ -341,6 +341,8 @@ def _peak_bytes(option: Plan, shape: Shape) -> float:
     resident = _weight_bytes(option, shape, width) + adapter * (12 + 2 * width)
     if option.load_in_4bit:
         resident += 2 * shape.hidden * shape.intermediate * width
+        # The decode kernel's unpacked scales.
+        resident += shape.layer_parameters / 64 * width * (option.fast_path and option.hardware.has_bfloat16)
     cache = option.cache_tokens * shape.cache_values() * width
     layer = shape.layer_activations(option.fast_path, option.unsloth)
     kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer

@@ -43,8 +43,13 @@ class Cache:
         if self.graphs:
             self.graphs.start_wave()
 
-    def compute(self, tree: Tree, lanes: dict[int, Segment], wanted: list[int]) -> torch.Tensor:
-        """Store the new nodes of each lane's sequence, and return the hidden states of the `wanted` nodes."""
+    def compute(
+        self, tree: Tree, lanes: dict[int, Segment], wanted: list[int], tokens: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Store the new nodes of each lane's sequence, and return the hidden states of the `wanted` nodes.
+
+        The graphs can take those nodes' `tokens` from the GPU, before the tree knows them.
+        """
         covered = {node for segment in lanes.values() for node in segment.fresh}
         work = {}
         for lane, segment in lanes.items():
@@ -62,7 +67,7 @@ class Cache:
         else:
             self.decoder.work.prefill(segments, len(wanted))
         if self.graphs and padded and not any(isinstance(tree.tokens[node], Patch) for node in nodes):
-            hidden = self.graphs.run(tree, work, nodes, padded)
+            hidden = self.graphs.run(tree, work, nodes, padded, tokens)
         else:
             limit = PREFILL_TOKENS[self.decoder.device.type]
             hidden = torch.cat([self.decoder.prefill(tree, chunk, self.stores) for chunk in chunks(segments, limit)])

@@ -26,13 +26,18 @@ class DecodeGraphs:
         self._host_paths = torch.zeros(lanes, longest, dtype=torch.int32).pin_memory()
         self._rows, self._paths = self._host_rows.to(decoder.device), self._host_paths.to(decoder.device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        self._sent = torch.cuda.Event()
         self.start_wave()
 
     def start_wave(self) -> None:
         self._written = [0] * len(self._host_paths)
 
-    def run(self, tree: Tree, work: dict[int, Segment], nodes: list[int], count: int) -> torch.Tensor:
-        """The hidden states of `nodes`, padded to `count` rows. Wait for them: the next call overwrites them."""
+    def run(
+        self, tree: Tree, work: dict[int, Segment], nodes: list[int], count: int, tokens: torch.Tensor | None
+    ) -> torch.Tensor:
+        """The hidden states of `nodes`, padded to `count` rows. The next call overwrites them."""
+        # The last step's rows may not have left the host yet.
+        self._sent.synchronize()
         rows, paths = self._host_rows.numpy(), self._host_paths.numpy()
         for lane, (path, _) in work.items():
             paths[lane, self._written[lane] : len(path)] = path[self._written[lane] :]
@@ -46,6 +51,9 @@ class DecodeGraphs:
         rows[:, len(nodes) :] = [[0], [0], [0], [self.stores[0].shape[1] - 1], [lanes[0]]]
         self._rows.copy_(self._host_rows, non_blocking=True)
         self._paths[: lanes[-1] + 1].copy_(self._host_paths[: lanes[-1] + 1], non_blocking=True)
+        self._sent.record()
+        if tokens is not None:
+            self._rows[0, : len(nodes)] = tokens
         if count not in self._graphs:
             self._graphs[count] = self._capture(count)
         graph, hidden = self._graphs[count]

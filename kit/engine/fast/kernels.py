@@ -10,11 +10,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kit.engine.fast import nf4, ops
+from kit.engine.fast import products
+from kit.engine.fast.layers import FourBit
 from kit.engine.fast.ops import HeadNorms, Rotation
 
-_COLUMNS = 1024
-dequantise = nf4.dequantise
+_COLUMNS, _QUANTISED_BLOCKS = 1024, 64
 
 
 def add_and_norm(x: Tensor, change: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -71,10 +71,18 @@ def has_fast_dot(x: Tensor) -> bool:
     return x.dtype.itemsize == 2 and torch.cuda.get_device_capability(x.device)[0] >= 8
 
 
-def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
-    if not has_fast_dot(x) or x.shape[1] % weights[0].quant_state.blocksize:
-        return ops.four_bit_product(x, weights)
-    return nf4.product(x, weights)
+def project(x: Tensor, four_bit: FourBit | None, stack: Tensor, b: Tensor) -> tuple[Tensor, Tensor] | None:
+    return products.project(x, four_bit, stack, b) if products.suits(x, four_bit, b) and has_fast_dot(x) else None
+
+
+def dequantise(weight: Any, into: Tensor) -> None:
+    """NF4 as bitsandbytes stores it: two weights a byte, and a scale for each block that is itself quantised."""
+    state, scales = weight.quant_state, weight.quant_state.state2
+    blocks = state.absmax.numel()
+    _dequantise[(-(-blocks // _QUANTISED_BLOCKS),)](
+        *(weight.data, state.code, state.absmax, scales.code, scales.absmax, state.offset, into, blocks),
+        *(state.blocksize, scales.blocksize, _QUANTISED_BLOCKS),
+    )
 
 
 def padded(width: int) -> tuple[int, int]:
@@ -187,3 +195,17 @@ def _swiglu(both, stride, result, gradient, to_both, WIDTH: tl.constexpr, COLUMN
         back, target = _read(gradient + row * WIDTH, own, WIDTH) * share, to_both + 2 * row * WIDTH + own
         tl.store(target, back * value * (1 + gate * (1 - share)), own < WIDTH)
         tl.store(target + WIDTH, back * gate, own < WIDTH)
+
+
+@triton.jit
+def _dequantise(
+    packed, code, scales, scale_code, scale_scales, offset, out, blocks,
+    BLOCK: tl.constexpr, SCALE_BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
+):  # fmt: skip
+    block = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None]
+    real, within = block < blocks, tl.minimum(block, blocks - 1)
+    scale = tl.load(scale_code + tl.load(scales + within).to(tl.int32))
+    scale = scale * tl.load(scale_scales + within // SCALE_BLOCK) + tl.load(offset)
+    pairs = tl.load(packed + block * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :], real, 0).to(tl.int32)
+    weights = tl.load(code + tl.interleave(pairs >> 4, pairs & 15))
+    tl.store(out + block * BLOCK + tl.arange(0, BLOCK)[None, :], weights * scale, real)

@@ -36,11 +36,37 @@ def _matrices(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.zeros(*shape[:-2], shape[-1], shape[-2], dtype=dtype).mT
 
 
+class FourBit:
+    """NF4 weights of one input as one matrix. The model is left with views of its codes, so none is held twice."""
+
+    def __init__(self, weights: list[Any]) -> None:
+        self.weights, joined = weights, torch.cat([weight.data for weight in weights])
+        for weight, own in zip(weights, joined.split([len(weight.data) for weight in weights]), strict=True):
+            weight.data = own
+        self.codes = joined.flatten().view(torch.int32)
+        self._scales: Tensor | None = None
+
+    def scales(self, dtype: torch.dtype) -> Tensor:
+        """Unpacked, as [blocks along the depth, columns]. Only a GPU whose kernel reads them pays for the room."""
+        from bitsandbytes.functional import dequantize_blockwise
+
+        if self._scales is None:
+            states = [weight.quant_state for weight in self.weights]
+            each = [(dequantize_blockwise(s.absmax, s.state2) + s.offset).view(s.shape[0], -1) for s in states]
+            self._scales = torch.cat(each).T.contiguous().to(dtype)
+        return self._scales
+
+    def product(self, x: Tensor) -> Tensor:
+        from bitsandbytes import matmul_4bit
+
+        return torch.cat([matmul_4bit(x, weight, weight.quant_state) for weight in self.weights], dim=1)
+
+
 class Fused:
     """In each layer, several LoRA projections of one input as two products: [W; A] x, then a block-diagonal B.
 
     The base weights are moved into the stack and the model left with views of it, so nothing is held twice.
-    Four-bit weights cannot be stacked, and stay apart.
+    Four-bit weights are joined apart from it, and the stack is then A alone.
     """
 
     def __init__(self, layers: list[list[Any]], dtype: torch.dtype) -> None:
@@ -50,6 +76,7 @@ class Fused:
         self.sizes = [sum(self.widths), self.rank * len(first)]
         self.quantised = hasattr(first[0].base_layer.weight, "quant_state")
         self.bases = [[projection.base_layer for projection in layer] for layer in layers]
+        self.four_bit = [FourBit([base.weight for base in bases]) if self.quantised else None for bases in self.bases]
         self.stacks = [self._stack(bases, dtype) for bases in self.bases]
         self.a = [stack[-self.sizes[1] :] for stack in self.stacks]
         self._every_b = _matrices(len(layers), *self.sizes, dtype=dtype, device=self.stacks[0].device)
@@ -75,15 +102,8 @@ class Fused:
 
     def project(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
         """The result, and the adapter's low-rank middle."""
-        if not self.quantised:
-            result, middle = _stack_product(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
-        elif len(x) > FEW_ROWS:
-            result, middle = F.linear(x, self._base(index, ops)), F.linear(x, self.a[index])
-        else:
-            result = ops.four_bit_product(x, [base.weight for base in self.bases[index]])
-            middle = F.linear(x, self.a[index])
-        result.addmm_(middle, self.b[index].T)
-        bias = self.biases[index]
+        by_kernel = ops.project(x, self.four_bit[index], self.stacks[index], self.b[index])
+        (result, middle), bias = by_kernel or self._by_library(index, x, ops), self.biases[index]
         return result if bias is None else result.add_(bias), middle
 
     def back(self, index: int, gradient: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
@@ -99,6 +119,14 @@ class Fused:
         """Those gradients in float32, in the order of `weights`."""
         blocks = [(block, 1) for block in to_a.split(self.rank, 1)] + [(b, self.scale) for b in self._diagonal(to_b)]
         return [own for block, scale in blocks for own in block.float().contiguous().mul_(scale).unbind()]
+
+    def _by_library(self, index: int, x: Tensor, ops: Any) -> tuple[Tensor, Tensor]:
+        if four_bit := self.four_bit[index]:
+            result = F.linear(x, self._base(index, ops)) if len(x) > FEW_ROWS else four_bit.product(x)
+            middle = F.linear(x, self.a[index])
+        else:
+            result, middle = _stack_product(x, self.stacks[index]).split_with_sizes(self.sizes, 1)
+        return result.addmm_(middle, self.b[index].T), middle
 
     def _diagonal(self, every_b: Tensor) -> list[Tensor]:
         return [rows.narrow(2, n * self.rank, self.rank) for n, rows in enumerate(every_b.split(self.widths, 1))]

@@ -69,10 +69,9 @@ def dequantise(weight: Any, into: Tensor) -> None:
     into.copy_(dequantize_4bit(weight.data, weight.quant_state))
 
 
-def four_bit_product(x: Tensor, weights: list[Any]) -> Tensor:
-    from bitsandbytes import matmul_4bit
-
-    return torch.cat([matmul_4bit(x, weight, weight.quant_state) for weight in weights], dim=1)
+def project(x: Tensor, four_bit: Any, stack: Tensor, b: Tensor) -> tuple[Tensor, Tensor] | None:
+    """A product and its adapter's middle, where a kernel makes them faster than the libraries do."""
+    return None
 
 
 def _norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

@@ -56,8 +56,21 @@ class Tree:
         for token in tokens:
             node = self._children.setdefault((path[-1] if path else -1, token), len(self.tokens))
             if node == len(self.tokens):
-                self.tokens.append(token)
-                self.positions.append(len(path))
-                self.shifts.append(self.shifts[path[-1]] + getattr(self.tokens[path[-1]], "shift", 0) if path else 0)
+                self._add(path, token)
             path.append(node)
         return Segment(path, len(self.tokens) - before)
+
+    def open(self, path: list[int]) -> Segment:
+        """Walk `path` on by a new node, whose token is not known yet. `settle` gives it."""
+        self._add(path, 0)
+        path.append(len(self.tokens) - 1)
+        return Segment(path, 1)
+
+    def settle(self, path: list[int], token: int) -> None:
+        self.tokens[path[-1]] = token
+        self._children.setdefault((path[-2], token), path[-1])
+
+    def _add(self, path: list[int], token: int) -> None:
+        self.tokens.append(token)
+        self.positions.append(len(path))
+        self.shifts.append(self.shifts[path[-1]] + getattr(self.tokens[path[-1]], "shift", 0) if path else 0)

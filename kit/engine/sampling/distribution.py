@@ -1,7 +1,7 @@
 """From logits to tokens. The sampler and the learner both pass through `constrain`, so they mean one distribution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -32,8 +32,16 @@ def constrain(logits: torch.Tensor, masks: Sequence[Mask | None]) -> torch.Tenso
     return logits.masked_fill(allowed.flatten(1)[:, : logits.shape[1]] == 0, FORBIDDEN)
 
 
-def extend(completions: list[Completion], logits: torch.Tensor, rows: list[int]) -> None:
-    """Give each completion its next token. Completions that are alike so far share a row of the logits."""
+def extend(
+    completions: list[Completion],
+    logits: torch.Tensor,
+    rows: list[int],
+    meanwhile: Callable[[torch.Tensor], None] | None = None,
+) -> None:
+    """Give each completion its next token. Completions that are alike so far share a row of the logits.
+
+    `meanwhile` gets the tokens on their device, and may queue work there that goes on while the host reads them.
+    """
     decoding = completions[0].decoding
     speakers = dict(zip(rows, completions, strict=True))
     masks = [speakers[row].allowed() for row in range(len(logits))]
@@ -44,8 +52,13 @@ def extend(completions: list[Completion], logits: torch.Tensor, rows: list[int])
     else:
         draws = to_device([(c.rng.random(), c.rng.random()) for c in completions], logits.device)
         tokens = _draw(_truncate(logprobs.exp(), decoding), index, draws)
-    picked = torch.stack([tokens.double(), logprobs[index, tokens].double()], 1).tolist()
-    for completion, row, (token, logprob) in zip(completions, rows, picked, strict=True):
+    picked = torch.stack([tokens.double(), logprobs[index, tokens].double()], 1).to("cpu", non_blocking=True)
+    arrived = torch.cuda.current_stream(logits.device).record_event() if logits.is_cuda else None
+    if meanwhile:
+        meanwhile(tokens)
+    if arrived:
+        arrived.synchronize()
+    for completion, row, (token, logprob) in zip(completions, rows, picked.tolist(), strict=True):
         if math.isnan(logprob):
             raise KitError(
                 "The model's logits are not finite: it overflowed, or training diverged. "

@@ -1,5 +1,6 @@
 """The fast path against the reference, which is the model's own forward pass and `generate`."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -173,6 +174,48 @@ def test_an_episode_goes_on_without_waiting_for_the_longest_reply(tiny, monkeypa
     assert_learners_agree(policy, going_on)
 
 
+class EagerGraphs:
+    """In place of CUDA's, on a CPU."""
+
+    longest = 10**6
+
+    def __init__(self, cache):
+        self.cache, self.steps_ahead = cache, 0
+
+    def start_wave(self):
+        pass
+
+    def run(self, tree, work, nodes, count, tokens):
+        if tokens is not None:
+            self.steps_ahead += 1
+            tree = deepcopy(tree)
+            for node, token in zip(nodes, tokens.tolist(), strict=True):
+                tree.tokens[node] = token
+        return self.cache.decoder.prefill(tree, list(work.values()), self.cache.stores)
+
+
+def test_running_ahead_of_the_host_changes_no_token_and_leaves_a_cache_that_the_next_turn_can_use(tiny):
+    policy, seeds = tiny_policy(tiny), list("abcdefgh")
+    contexts = [policy.chat.context("number " * (n % 3)) for n in range(8)]
+    vocabulary = range(policy.shape.vocabulary)
+    decodings = [replace(policy.decoding(30 + 4 * n), end_ids=frozenset(vocabulary[::40])) for n in range(8)]
+
+    def two_turns():
+        policy.sampler.forget()
+        first = policy.sample(contexts, seeds, decodings)
+        return first + policy.sample([own.context + own.tokens for own in first], seeds, decodings)
+
+    plain, nodes = two_turns(), len(policy.sampler.tree)
+    graphs = policy.sampler.cache.graphs = EagerGraphs(policy.sampler.cache)
+    ahead = two_turns()
+    assert graphs.steps_ahead > 20
+    assert any(sampler.AHEAD_AFTER < len(own.tokens) < 30 for own in ahead)
+    assert [own.tokens for own in ahead] == [own.tokens for own in plain]
+    for ours, theirs in zip(ahead, plain, strict=True):
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+    assert len(policy.sampler.tree) <= nodes + len(contexts)
+
+
 def test_equal_contexts_keep_their_own_grammars(tiny):
     policy = tiny_policy(tiny)
     decodings = [policy.decoding(4, grammar) for grammar in ("[a-c]", "[1-3]")]
@@ -232,6 +275,7 @@ def test_on_a_gpu_through_unsloth_and_cuda_graphs(tmp_path, monkeypatch, family,
     sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.04}
     policy = tiny_policy(tiny_model(tmp_path, family, **sizes), kit.detect(), dtype=dtype, load_in_4bit=four_bit)
     assert policy.path == "fast, with CUDA graphs"
+    monkeypatch.setattr(sampler, "AHEAD_AFTER", 2)
     for grammar in GRAMMARS:
         assert_learners_agree(policy, play(policy, grammar), 0.05 if dtype == "bfloat16" else 0.01)
 

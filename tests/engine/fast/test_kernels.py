@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from kit.engine.fast import ops
+from kit.engine.fast.layers import FourBit
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 pytestmark = [] if INTERPRETED else [pytest.mark.gpu]
@@ -73,13 +74,27 @@ def test_four_bit_weights(kernels):
     torch.testing.assert_close(ours, theirs)
 
 
+def assert_projects(kernels, x, four_bit, weight, rank):
+    a, b = random(rank, x.shape[1]).to(x.dtype) / 8, random(len(weight), rank).to(x.dtype)
+    result, middle = kernels.project(x, four_bit, a if four_bit else torch.cat([weight, a]), b)
+    right_middle = x.float() @ a.float().T
+    for ours, right in [(middle, right_middle), (result, x.float() @ weight.float().T + right_middle @ b.float().T)]:
+        assert (ours - right).norm() / right.norm() < 2 * torch.finfo(x.dtype).eps
+
+
+@pytest.mark.parametrize(("rows", "depth", "rank"), [(3, 128, 8), (32, 640, 72)])
+def test_a_product_with_its_adapter(kernels, monkeypatch, rows, depth, rank):
+    monkeypatch.setattr(kernels, "has_fast_dot", lambda x: True)
+    assert_projects(kernels, random(rows, depth).half(), None, random(256, depth).half(), rank)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("rows", "depth"), [(3, 576), (70, 1024)])
+@pytest.mark.parametrize(("rows", "depth"), [(3, 256), (70, 1280)])
 def test_a_product_with_four_bit_weights(kernels, dtype, rows, depth):
+    from bitsandbytes.functional import dequantize_4bit
     from bitsandbytes.nn import Params4bit
 
-    weights = [Params4bit(torch.randn(width, depth, dtype=dtype), quant_type="nf4").cuda() for width in (200, 48)]
-    x = random(rows, depth).to(dtype)
-    ours, theirs = (own.four_bit_product(x, weights).float() for own in (kernels, ops))
-    assert (ours - theirs).norm() / theirs.norm() < 2 * torch.finfo(dtype).eps
+    weights = [Params4bit(torch.randn(width, depth, dtype=dtype), quant_type="nf4").cuda() for width in (208, 48)]
+    whole = torch.cat([dequantize_4bit(weight.data, weight.quant_state) for weight in weights])
+    assert_projects(kernels, random(rows, depth).to(dtype), FourBit(weights), whole, 24)
