@@ -201,6 +201,13 @@ def test_undoing_a_fix_takes_its_pay_back_and_mending_ones_own_damage_earns_none
     assert [step.reward for step in play(with_code("def ("), with_code(""))] == [0, 0]
 
 
+def test_an_edit_is_credited_with_what_it_did_to_the_tests_and_looking_is_not_judged():
+    idle = write_call("edit_file", path="centre.py", old="sorted(values)", new="sorted(list(values))")
+    undo = write_call("edit_file", path="centre.py", old="sorted(list(values))", new="list(values)")
+    steps = play(RUN_TESTS, MEND_MEDIAN, MEND_MEDIAN, idle, undo, "I give up.")
+    assert [step.turn_reward for step in steps] == [None, 1, -1, 0, -1, -1]
+
+
 def test_a_fix_in_other_words_passes_and_may_print():
     code = "import statistics\ndef variance(values):\n    print(values)\n    return statistics.variance(values)"
     assert play(MEND_MEDIAN, with_code(code))[-1].success
