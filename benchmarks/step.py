@@ -119,6 +119,7 @@ def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrie
         runner = getattr(runners, job.runner.title())(model, job.four_bit, t4)
         if runners.GPU and not t4:
             first_step = runner.run(WORKS[job.works[0]], 1, gsm8k)["first_step_at"] - started
+            runners.free_memory()
     steps = 2 if t4 else STEPS[job.runner] if runners.GPU else 1
     results: dict[str, dict[str, Any]] = {}
     # Memory alone is measured under --t4, so there nobody waits for a turn.
@@ -131,6 +132,7 @@ def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrie
                     results[work] = _summary(timing, WORKS[work].real) | {"first_step_seconds": first_step}
                     print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
                 first_step = None
+            runners.free_memory()
     return results
 
 
