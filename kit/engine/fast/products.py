@@ -25,7 +25,7 @@ class Tiling(NamedTuple):
     programs: int
 
 
-PLAIN, FOUR_BIT = Tiling(64, 128, 4, 256), Tiling(64, 128, 4, 512)
+PLAIN, FOUR_BIT = Tiling(64, 256, 3, 132), Tiling(128, 128, 3, 1056)
 ROWS, MOST_PARTS, WIDEST_MIDDLE = 32, 8, 128
 FINISHED_ROWS, FINISHED_COLUMNS = 16, 64
 
@@ -110,11 +110,18 @@ def _parts(
             own_codes = tl.load(codes + columns * (DEPTH // 8) + step * (STEP // 8) + words[None, :])
             # It relies on being given neighbouring words, which the start-up check would show if it were not.
             values = tl.inline_asm_elementwise(LOOKUP, "=r," * 8 + "r,r", [own_codes], (scale.dtype,) * 8, True, 2)
-            # A sum has no order, so the inputs are read in that of the values, which then need not change threads.
-            for byte in tl.static_range(8):
-                pairs = tl.max_contiguous(tl.multiple_of(words // 2 * 16 + 2 * byte + words % 2, 2), 2)
-                total = tl.dot(values[byte] * scale, tl.load(inputs + step * STEP + pairs[:, None]), total)
+            # A sum has no order, so the inputs take that of the values, which then need not change threads.
+            own_inputs = tl.load(inputs + step * STEP + tl.arange(0, STEP)[:, None]).reshape(STEP // 16, 8, 2, ROWS)
+            total = tl.dot(_side_by_side(values, scale), own_inputs.permute(1, 0, 2, 3).reshape(STEP, ROWS), total)
     tl.store(out + (part * rows + own_rows) * STRIDE + columns, total, (columns < STRIDE) & (own_rows < rows))
+
+
+@triton.jit
+def _side_by_side(values, scale):
+    """Eight matrices as one, scaled. Triton joins only in pairs, along a new last axis."""
+    even = tl.join(tl.join(values[0] * scale, values[4] * scale), tl.join(values[2] * scale, values[6] * scale))
+    odd = tl.join(tl.join(values[1] * scale, values[5] * scale), tl.join(values[3] * scale, values[7] * scale))
+    return tl.join(even, odd).permute(0, 2, 3, 4, 1).reshape(scale.shape[0], 8 * scale.shape[1])
 
 
 @triton.jit(do_not_specialize=["rows"])

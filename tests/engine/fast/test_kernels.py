@@ -82,7 +82,7 @@ def assert_projects(kernels, x, four_bit, weight, rank):
         assert (ours - right).norm() / right.norm() < 2 * torch.finfo(x.dtype).eps
 
 
-@pytest.mark.parametrize(("rows", "depth", "rank"), [(3, 128, 8), (32, 640, 72)])
+@pytest.mark.parametrize(("rows", "depth", "rank"), [(3, 256, 8), (32, 1280, 72)])
 def test_a_product_with_its_adapter(kernels, monkeypatch, rows, depth, rank):
     monkeypatch.setattr(kernels, "has_fast_dot", lambda x: True)
     assert_projects(kernels, random(rows, depth).half(), None, random(256, depth).half(), rank)
