@@ -15,7 +15,7 @@ class Family(NamedTuple):
     overflows_float16: bool = False
     # The name of the module that some layers have in place of attention.
     recurrent: str = ""
-    # What its own layers keep for the backward pass, as a multiple of Llama's. Counted on small models.
+    # What its own layers keep for the backward pass, as a multiple of Llama's. Fitted to measured peaks.
     activations: float = 1.0
 
 
@@ -27,7 +27,7 @@ _KINDS = {
     ("qwen3_moe",): Family("generic", overflows_float16=True, activations=1.4),
     ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, activations=1.5),
     ("gemma4", "gemma4_text"): Family("generic", overflows_float16=True, activations=1.7),
-    ("qwen3_5", "qwen3_5_text"): Family("generic", overflows_float16=True, recurrent="linear_attn", activations=3.5),
+    ("qwen3_5", "qwen3_5_text"): Family("generic", overflows_float16=True, recurrent="linear_attn", activations=3.1),
     ("lfm2",): Family("generic", recurrent="conv", activations=1.1),
 }
 FAMILIES = {name: family for names, family in _KINDS.items() for name in names}

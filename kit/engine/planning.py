@@ -32,6 +32,8 @@ LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
 # Where the update waits for kernel launches, one checkpointed pack this long beats four short ones in time and memory.
 LONG_PACK = 4608
+# Up to this size, that is. A larger model's arithmetic hides the launches, and checkpointing would add to it.
+LAUNCH_BOUND_MODEL = 9e9
 # Completions that are sampled side by side. Their logits are all in memory at once.
 WIDEST_WAVE = 256
 AMPLE_CACHE_BYTES = 3 * GIB // 4
@@ -299,10 +301,11 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
     large = draft.hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * wanted * shape.cache_values() > GIB / 2
     keeps = (False,) if large else (True, False)
-    ways = [(size, False, keep, wanted if keep else tokens(group)) for size in sizes for keep in keeps]
-    ways += [(size, True, False, tokens(group)) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
+    room = {True: wanted, False: tokens(group)}
+    ways = [(size, False, keep, room[keep]) for size in sizes for keep in keeps]
+    ways += [(size, True, False, room[False]) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
     if _is_launch_bound(draft, shape) and long >= 4 * sizes[0] and not fixed:
-        ways.insert(0, (long, True, True, wanted))
+        ways.insert(0, (long, True, keeps[0], room[keeps[0]]))
     options = []
     for size, checkpointing, keep, least in ways:
         option = replace(draft, batch_size=size, pack_tokens=tokens(size), gradient_checkpointing=checkpointing)
@@ -316,10 +319,10 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
 
 
 def _is_launch_bound(option: Plan, shape: Shape) -> bool:
-    """From an H100 up, a small model's arithmetic takes less time than launching its kernels."""
+    """From an H100 up, a short pack's arithmetic takes less time than launching its kernels."""
     hardware, fused = option.hardware, option.fast_path and shape.tier == "fused"
     fast = (hardware.capability or (0, 0)) >= (9, 0) and hardware.vram_gib >= ROOMY_GIB
-    return fast and fused and shape.parameters <= LARGE_MODEL
+    return fast and fused and shape.parameters <= LAUNCH_BOUND_MODEL
 
 
 def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:

@@ -156,7 +156,8 @@ def test_a_gpu_samples_the_wider_the_shorter_the_completions_are(tokens, groups)
     assert kit.plan(None, kit.Hardware("CPU"), questions(max_new_tokens=tokens)).prompts_per_step == 4
 
 
-def test_only_a_gpu_that_waits_for_launches_checkpoints_what_would_fit(model):
+@pytest.mark.parametrize("layers", [18, 60])
+def test_only_a_gpu_that_waits_for_launches_checkpoints_what_would_fit(model, layers):
     h100 = kit.Hardware("H100", 79, (9, 0))
     task = kit.Task(
         [{"prompt": f"{n}?"} for n in range(9)],
@@ -167,11 +168,11 @@ def test_only_a_gpu_that_waits_for_launches_checkpoints_what_would_fit(model):
         test=0,
         dev=0,
     )
-    small = model("3B", num_hidden_layers=18)
+    small = model("3B", num_hidden_layers=layers)
     fast, slower = (kit.plan(small, hardware, task) for hardware in (h100, A100))
     assert (fast.gradient_checkpointing, slower.gradient_checkpointing) == (True, False)
     assert fast.batch_size == 4 * slower.batch_size
     assert fast.estimated_gib < slower.estimated_gib
     assert "long packs are faster" in str(fast)
     assert not kit.plan(small, h100, task, gradient_checkpointing=False).gradient_checkpointing
-    assert not kit.plan(model("8B"), h100, task).gradient_checkpointing
+    assert not kit.plan(model("14B"), h100, task).gradient_checkpointing

@@ -33,6 +33,8 @@ FINISHED_ROWS, FINISHED_COLUMNS = 16, 64
 def suits(x: Tensor, four_bit: FourBit | None, b: Tensor) -> bool:
     (rows, depth), (width, middle) = x.shape, b.shape
     tiling = FOUR_BIT if four_bit else PLAIN
+    if four_bit and four_bit.weights[0].quant_state.blocksize != 64:
+        return False
     whole_tiles = depth % tiling.depth == width % tiling.columns == 0
     return whole_tiles and rows <= (FEW_ROWS if four_bit else ROWS) and middle <= WIDEST_MIDDLE
 
