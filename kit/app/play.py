@@ -59,7 +59,10 @@ def _converse(task: Task, game: Game, pictures: Path) -> None:
             print(reply := expert)
         game.play(turn := Turn(game.observation, reply))
         print(f"reward {turn.reward:+.2f}", *(f"{name} {value:+.2f}" for name, value in turn.parts.items()), sep=" | ")
-    outcome = game.episode.lost or {True: "Success", False: "Failure", None: "The end"}[game.episode.success]
+    if game.episode.lost:
+        print(f"\nNot scored: {game.episode.lost}.")
+        return
+    outcome = {True: "Success", False: "Failure", None: "The end"}[game.episode.success]
     print(f"\n{outcome}, with a total reward of {game.episode.reward:+.2f}.")
 
 

@@ -41,6 +41,8 @@ def with_completions(rows: list[Row], records: list[Record]) -> list[Row]:
     """An episode's completion is its last reply, with any pieces that a tool call paused."""
     if lost := [number for number, record in enumerate(records, 1) if record["lost"]]:
         say(f"{len(lost)} rows have no completion, first row {lost[0]}: {records[lost[0] - 1]['lost']}.")
+    if broken := [number for number, record in enumerate(records, 1) if "failure" in record]:
+        say(f"{len(broken)} episodes broke off unfinished, first row {broken[0]}: {records[broken[0] - 1]['failure']}.")
     if cut_off := sum(record["cut_off"] for record in records):
         say(f"{cut_off} of {len(records)} completions were cut off at the run's max_new_tokens.")
     if full := sum(any(OUT_OF_ROOM in turn.get("info", ()) for turn in record["turns"]) for record in records):

@@ -41,7 +41,7 @@ def load_demonstrations(source: Any, task: Any) -> list[Row]:
     for number, (row, chat, leak) in enumerate(zip(rows, chats, leaks, strict=True), 1):
         if not leak:
             tools = schemas_in(row) or (task.toolbox and task.toolbox.schemas(row))
-            chat = _with_results_in_order([_with_checked_calls(number, message, tools) for message in chat])
+            chat = _with_results_in_order([_with_checked_calls(number, own, tools, bool(task.toolbox)) for own in chat])
             messages = chat if chat[0]["role"] == "system" else system + chat
             kept.append({"messages": messages} | ({"tools": tools} if tools else {}))
     return kept
@@ -81,7 +81,7 @@ def _continued(prompt: list[Message], chat: list[Message]) -> list[Message]:
     return (prompt[:-1] if len(prompt) > 1 and at == min(asked) else chat[:at]) + prompt[-1:] + chat[at + 1 :]
 
 
-def _with_checked_calls(number: int, message: Message, tools: list[Schema] | None) -> Message:
+def _with_checked_calls(number: int, message: Message, tools: list[Schema] | None, are_run: bool) -> Message:
     schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools or ()}
     calls = calls_of(message)
     for function in (call["function"] for call in calls):
@@ -93,6 +93,12 @@ def _with_checked_calls(number: int, message: Message, tools: list[Schema] | Non
             )
         kept, required = without_nulls(given), schemas.get(name, {}).get("required", ())
         function["arguments"] = {key: kept.get(key) for key in given if key in kept or key in required}
+        known = schemas.get(name, {}).get("properties", given)
+        if are_run and is_taught(message) and not set(required) <= function["arguments"].keys() <= set(known):
+            raise KitError(
+                f"Demonstration {number} calls {name} with {list(given)}, but it takes {list(known)} and needs "
+                f'{list(required)}. Mend the call, or give that reply "weight": 0 if it is a mistake to recover from.'
+            )
     return message | {"tool_calls": calls} if calls else message
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import EnumType
+from inspect import ismethod
 from typing import Any, get_args, get_type_hints
 
 from kit.core.episodes import Row
@@ -30,10 +31,12 @@ def schema_of(tool: Tool | Mapping[str, Any]) -> Schema:
 
     try:
         schema = get_json_schema(tool)
-    except (DocstringParsingException, TypeHintParsingException, AttributeError, TypeError) as error:
+    except (DocstringParsingException, TypeHintParsingException, AttributeError, NameError, TypeError) as error:
         raise KitError(
             f"The tool {name_of(tool)} cannot be described to the model ({error}). It must be a function with type "
             'hints, and a docstring that explains each argument under "Args:".'
+            + " A method that is no tool needs a name that begins with an underscore."
+            * ismethod(tool)
         ) from None
     for name, hint in get_type_hints(tool).items():
         if name != "return" and _holds_enum(hint):

@@ -87,7 +87,7 @@ class Toolbox:
             if key not in available:
                 raise KitError(
                     f'A row offers the tool "{key:.60}", which has no function. Add one of that name to tools=, or '
-                    'rename the column "tools" if it holds something else.'
+                    f'rename the column "tools" if it holds something else. The row is {row!r:.200}'
                 )
             offered.append((available[key], schema_of(available[key] if isinstance(entry, str) else entry)))
         return offered
@@ -168,7 +168,7 @@ class ToolEnv:
         *earlier, last = as_messages(with_images(row) if row.get("prompt") else "")
         if self.instance is not None:
             columns = {k: v for k, v in row.items() if k != "environment" or "" in self.toolbox.factories}
-            last = last | {"content": _joined(last["content"], resolved(self.instance.reset(**columns)))}
+            last = last | {"content": _joined(last["content"], _reset(self.instance, columns))}
         if not (earlier or last["content"]):
             raise KitError(
                 f'The model would be shown nothing: the row has no "prompt", and reset returned no text. Its columns '
@@ -215,6 +215,10 @@ def run_tools(envs: Sequence[Any], replies: Sequence[str], threads: int | None) 
         for job, outcome in zip(here, call_all(here, toolbox.seconds), strict=True):
             job.outcome = outcome
         for job in wave:
+            if type(job.outcome) is TimeoutError:
+                job.outcome = TimeoutError(
+                    f"the tool {job.call.name} timed out ({job.outcome}). Mend it, or raise the task's timeout="
+                )
             # Now, as a tool may return state that the next one changes.
             job.outcome = job.outcome if isinstance(job.outcome, Exception) else _shown(job.outcome)
 
@@ -224,6 +228,17 @@ def _methods(instance: Any) -> dict[str, Tool]:
     names = [name for name, _ in inspect.getmembers(type(instance), inspect.isroutine) if not name.startswith("_")]
     methods = {name: getattr(instance, name) for name in names if name not in _NOT_TOOLS}
     return {name: method for name, method in methods.items() if inspect.ismethod(method) and not _is_cleanup(method)}
+
+
+def _reset(instance: Any, columns: Row) -> Any:
+    try:
+        inspect.signature(instance.reset).bind(**columns)
+    except TypeError as error:
+        raise KitError(
+            f"{type(instance).__name__}.reset gets each of the row's columns, {list(columns)}, by name: {error}. "
+            "Take those that it needs as parameters, and the rest as **columns."
+        ) from None
+    return resolved(instance.reset(**columns))
 
 
 def _is_cleanup(method: Any) -> bool:

@@ -114,6 +114,8 @@ def test_a_required_null_stays():
     ("written", "message"),
     [
         (call("forecast"), 'Demonstration 1 calls "forecast", and its tools are "add" and "weather"'),
+        (call(town="Oslo"), r"calls weather with \['town'\], but it takes \['city'"),
+        (call("add", a=1), r"needs \['a', 'b'\]"),
         ({"name": "weather", "kwargs": {"city": "Oslo"}}, "is no tool call"),
         ({"name": "weather", "arguments": "city=Oslo"}, "is no tool call"),
         ("weather", "is no tool call"),

@@ -5,6 +5,7 @@ import enum
 import functools
 import io
 import random
+import re
 import signal
 import sqlite3
 import threading
@@ -17,6 +18,7 @@ from kit.envs import read_calls, tool_call
 from kit.envs.calls import as_message
 from kit.envs.rollouts import play_fixed, roll_out
 from kit.envs.schemas import schema_of, schemas_in
+from kit.training.preflight.checks import check_task
 from kit.training.resolve import request_of, resolve
 from tests.scripted import family_chat, family_tokenizer, play_scripts
 from tests.tiny import tiny_model
@@ -316,11 +318,43 @@ def test_a_tool_that_spoils_every_episode_is_named(tool, warning, advice, tiny_c
     assert (advice in str(run), run.metrics[0]["tools/call_frequency"] >= 1) == (True, True)
 
 
+def test_a_tool_that_hangs_is_named_in_the_preflight(tiny_caller):
+    hanging = functools.wraps(add)(lambda a, b: threading.Event().wait(1))
+    rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3} for n in range(30)]
+    task = tool_task(hanging, rows=rows, timeout=0.3, max_turns=2, max_new_tokens=3)
+    (warning,) = (own for own in kit.check(task, tiny_caller).findings if own.topic == "failures")
+    assert "the tool add timed out" in warning.message and "timeout=" in warning.message
+
+
+@pytest.mark.parametrize(
+    ("tools", "told"), [([add], r'"ad", which has no function.*Add 21 and'), ([], "is shown none")]
+)
+def test_a_tools_column_that_names_no_function_is_found_before_training(tools, told):
+    rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3, "tools": "ad" if n == 21 else "add"} for n in range(30)]
+    assert re.search(told, str(check_task(tool_task(*tools, rows=rows))))
+
+
+def test_new_rows_may_hold_functions_as_training_rows_do(tiny_caller, tmp_path):
+    rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3, "tools": [add]} for n in range(30)]
+    task = tool_task(rows=rows, grammar=[ADD], max_turns=2, max_new_tokens=80)
+    run = kit.train(task, tiny_caller, steps=1, group_size=2, check=False, output_dir=tmp_path / "run")
+    (row,) = run.predict([{"prompt": "Add 40 and 3.", "tools": [add]}])
+    assert (row["tools"], read_calls(row["completion"])[0].name) == (["add"], "add")
+
+
 def test_schemas_without_functions_are_shown_and_the_call_is_graded():
     chat, rows = family_chat("llama3_1"), [ROWS[0] | {"tools": [schema_of(add)["function"]]}]
     task = kit.Task(rows, lambda completion: completion[0]["tool_calls"][0]["function"]["arguments"]["a"])
     (episode,) = play_scripts(task, ['{"name": "add", "parameters": {"a": 7}}'], chat=chat)
     assert "Add two numbers." in chat.decode(episode.turns[0].context) and episode.reward == 7
+
+
+def unresolved(thing: "Missing") -> str:  # noqa: F821
+    """Take it.
+
+    Args:
+        thing: What.
+    """
 
 
 def paint(colours: list[enum.Enum("Colour", "red blue")]) -> str:
@@ -343,6 +377,10 @@ def paint(colours: list[enum.Enum("Colour", "red blue")]) -> str:
         ({"environment_factory": Counter()}, "not an instance"),
         ({"environment_factory": dict}, "no method reset"),
         ({"tools": [add], "env": Counter}, "takes no tools"),
+        ({"env": Counter}, "pass environment_factory=Counter"),
+        ({"tools": [unresolved]}, "The tool unresolved cannot be described"),
+        ({"environment_factory": type("Helped", (Counter,), {"helper": lambda self: 0})}, "begins with an underscore"),
+        ({"environment_factory": type("Whole", (Counter,), {"reset": lambda self, row: 0})}, r"\*\*columns"),
     ],
 )
 def test_what_cannot_be_a_tool_is_refused(options, message):

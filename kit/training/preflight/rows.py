@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from kit.core.actions import content_text
 from kit.core.episodes import as_messages
+from kit.core.errors import KitError
 from kit.data import problem_ids, row_key
 from kit.data.parts import unseen_columns
 from kit.data.records import quoted
 from kit.data.splits import MOST_LEAKED, MOST_TEST_ROWS
 from kit.envs.rollouts import open_game
+from kit.envs.schemas import listed_tools, schemas_in
 from kit.envs.task import Task
 from kit.training.preflight.findings import Finding, excerpt
 from kit.training.preflight.rewards import names_read
@@ -44,6 +46,7 @@ def check_rows(task: Task) -> Iterator[Finding]:
             f"only {len(train)} of the {total} rows are left to train on, after {len(test)} for test and {len(dev)} "
             "for dev. Add rows, or leave out test= and dev=.",
         )
+    yield from _tools_named(task)
     if task.demonstrations and task.needs_prompt:
         yield from _other_wording(task)
     if task.one_turn:
@@ -81,6 +84,24 @@ def _leaks(task: Task, trained: set[str], held_out: dict[str, list[str]]) -> Ite
                 f"{excerpt(row_key(leaked[0]))}, so a gain on them proves nothing. "
                 f"Remove them, or give {name}= a number and let the kit split the rows by problem.",
             )
+
+
+def _tools_named(task: Task) -> Iterator[Finding]:
+    """One mistyped cell would else stop the run when its row comes up."""
+    rows = [row for row in task.train + task.dev + task.test if listed_tools(row)]
+    if task.toolbox:
+        try:
+            for row in {repr((row["tools"], row.get("environment"))): row for row in rows}.values():
+                task.toolbox.schemas(row)
+        except KitError as error:
+            yield Finding("stop", "tools", str(error))
+    elif task.one_turn and rows and not any(map(schemas_in, rows)) and "tools" not in names_read(task):
+        yield Finding(
+            "warning",
+            "tools",
+            f'the column "tools" holds {excerpt(str(rows[0]["tools"]))}, but the task has no functions, so the model '
+            "is shown none. Pass them as kit.Task(..., tools=[...]).",
+        )
 
 
 def _other_wording(task: Task) -> Iterator[Finding]:

@@ -65,6 +65,13 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
         )
     if lost.total() == len(episodes):
         return
+    if failures := Counter(episode.failure for episode in episodes if episode.failure):
+        yield Finding(
+            "warning",
+            "failures",
+            f"{failures.total()} of {len(episodes)} episodes broke off, and get their group's lowest reward, "
+            f"whatever the model did right: {failures.most_common(1)[0][0]}.",
+        )
     figures = describe(config.task, episodes, config.group_size)
     if figures["success"] is None:
         remedy = "Pass success= to the task" if config.task.scorer else "Return kit.Step(..., success=True or False)"
@@ -115,9 +122,9 @@ def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) 
             f"{pace}, minutes={minutes:g} holds at most {int(60 * minutes / seconds)} steps. "
             "Raise it, or lower max_new_tokens.",
         )
-    duration = f"at most {minutes:g}" if minutes else math.ceil((steps or 0) * seconds / 60)
+    duration = f"at most {minutes:g} min" if minutes else f"{math.ceil((steps or 0) * seconds / 60)} min of GRPO"
     memory = torch.cuda.max_memory_allocated() / GIB if plan.device == "cuda" else plan.estimated_gib
-    return Finding("ok", "cost", f"about {memory:.1f} GiB and {duration} min, {pace}")
+    return Finding("ok", "cost", f"about {memory:.1f} GiB and {duration}, {pace}")
 
 
 def _sample(config: Config, policy: Policy, attempt: int) -> list[Episode]:
