@@ -229,8 +229,8 @@ class Run:
         task.scorer = task.outcome = None
         save = writer_for(out, rows_or_file, self.path) if out is not None else None
         source = list(rows_or_file) if isinstance(rows_or_file, Iterator) else rows_or_file
-        if task.toolbox and isinstance(source, list):
-            source = list(map(task.toolbox.storable, source))
+        if task.toolbox and isinstance(source, list | tuple):
+            source = list(map(task.toolbox.keyed, source))
         given = read_table(source)
         rows = predicting.with_training_prompts(source, task.train, prompt) if "prompt" in task.train[0] else given
         records = evaluation.play(

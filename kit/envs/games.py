@@ -57,6 +57,11 @@ class Game:
 
     def begin(self, env: Any) -> None:
         self.env, self._open = env, True
+        if not hasattr(env, "step"):
+            raise KitError(
+                f"{self._name} has no method step(reply). Add one, or if its methods are tools as in TRL, "
+                "pass it as environment_factory=, and not as env=."
+            )
         with self._calling("reset"):
             observation = self._checked(env.reset(dict(self.episode.row)), "reset")
             if not self.error:

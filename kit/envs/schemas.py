@@ -31,7 +31,9 @@ def schema_of(tool: Tool | Mapping[str, Any]) -> Schema:
 
     try:
         schema = get_json_schema(tool)
-    except (DocstringParsingException, TypeHintParsingException, AttributeError, NameError, TypeError) as error:
+    except NameError as error:
+        raise KitError(f"A type hint of the tool {name_of(tool)} cannot be read ({error}). Import it.") from None
+    except (DocstringParsingException, TypeHintParsingException, AttributeError, TypeError) as error:
         raise KitError(
             f"The tool {name_of(tool)} cannot be described to the model ({error}). It must be a function with type "
             'hints, and a docstring that explains each argument under "Args:".'

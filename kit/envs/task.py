@@ -328,11 +328,6 @@ def _check_env(env: Any, has_tools: bool) -> None:
     if not callable(env):
         raise KitError(f"Each episode needs its own environment: pass env={type(env).__name__}, not an instance.")
     refuse_arguments(env, "env")
-    if isinstance(env, type) and hasattr(env, "reset") and not (hasattr(env, "step") or hasattr(env, "__getattr__")):
-        raise KitError(
-            f"{env.__name__} has no method step(reply). Add one, or if its methods are tools as in TRL, "
-            f"pass environment_factory={env.__name__}."
-        )
 
 
 def _scorer(rewards: Any, toolbox: Toolbox | None) -> Scorer | None:

@@ -68,6 +68,16 @@ class Toolbox:
             return row
         return {**row, "tools": [self.register(tool) if callable(tool) else tool for tool in listed_tools(row) or ()]}
 
+    def keyed(self, row: Row) -> Row:
+        """As `storable`, for a row that comes after training. A new function would be offered to other rows too."""
+        for tool in filter(callable, listed_tools(row) or ()) if holds_functions(row) else ():
+            if tool not in self.functions.values():
+                raise KitError(
+                    f'The function {name_of(tool)} in a row\'s "tools" is not one that the task was given. '
+                    f"Choose among those: {', '.join(self.functions)}."
+                )
+        return self.storable(row)
+
     def instance(self, row: Row) -> Any:
         name = "" if "" in self.factories else row.get("environment")
         if self.factories and name not in self.factories:
@@ -87,7 +97,7 @@ class Toolbox:
             if key not in available:
                 raise KitError(
                     f'A row offers the tool "{key:.60}", which has no function. Add one of that name to tools=, or '
-                    f'rename the column "tools" if it holds something else. The row is {row!r:.200}'
+                    f'rename the column "tools" if it holds something else. The cell holds {row["tools"]!r:.200}.'
                 )
             offered.append((available[key], schema_of(available[key] if isinstance(entry, str) else entry)))
         return offered
@@ -232,7 +242,7 @@ def _methods(instance: Any) -> dict[str, Tool]:
 
 def _reset(instance: Any, columns: Row) -> Any:
     try:
-        inspect.signature(instance.reset).bind(**columns)
+        inspect.signature(instance.reset, follow_wrapped=False).bind(**columns)
     except TypeError as error:
         raise KitError(
             f"{type(instance).__name__}.reset gets each of the row's columns, {list(columns)}, by name: {error}. "

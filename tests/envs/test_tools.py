@@ -327,7 +327,7 @@ def test_a_tool_that_hangs_is_named_in_the_preflight(tiny_caller):
 
 
 @pytest.mark.parametrize(
-    ("tools", "told"), [([add], r'"ad", which has no function.*Add 21 and'), ([], "is shown none")]
+    ("tools", "told"), [([add], r'"ad", which has no function.*The cell holds .ad.'), ([], "is shown none")]
 )
 def test_a_tools_column_that_names_no_function_is_found_before_training(tools, told):
     rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3, "tools": "ad" if n == 21 else "add"} for n in range(30)]
@@ -340,6 +340,9 @@ def test_new_rows_may_hold_functions_as_training_rows_do(tiny_caller, tmp_path):
     run = kit.train(task, tiny_caller, steps=1, group_size=2, check=False, output_dir=tmp_path / "run")
     (row,) = run.predict([{"prompt": "Add 40 and 3.", "tools": [add]}])
     assert (row["tools"], read_calls(row["completion"])[0].name) == (["add"], "add")
+    with pytest.raises(kit.KitError, match="not one that the task was given"):
+        run.predict([{"prompt": "Add 40 and 3.", "tools": [functools.wraps(add)(lambda a, b: 0)]}])
+    assert task.toolbox.functions == {"add": add}
 
 
 def test_schemas_without_functions_are_shown_and_the_call_is_graded():
@@ -377,8 +380,8 @@ def paint(colours: list[enum.Enum("Colour", "red blue")]) -> str:
         ({"environment_factory": Counter()}, "not an instance"),
         ({"environment_factory": dict}, "no method reset"),
         ({"tools": [add], "env": Counter}, "takes no tools"),
-        ({"env": Counter}, "pass environment_factory=Counter"),
-        ({"tools": [unresolved]}, "The tool unresolved cannot be described"),
+        ({"env": Counter}, "pass it as environment_factory="),
+        ({"tools": [unresolved]}, "type hint of the tool unresolved.*Missing"),
         ({"environment_factory": type("Helped", (Counter,), {"helper": lambda self: 0})}, "begins with an underscore"),
         ({"environment_factory": type("Whole", (Counter,), {"reset": lambda self, row: 0})}, r"\*\*columns"),
     ],
