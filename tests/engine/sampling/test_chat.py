@@ -109,7 +109,7 @@ def test_every_role_reaches_the_model_and_the_export(family, tmp_path):
     ],
 )
 def test_what_cannot_be_shown_is_refused_by_its_row(prompt, message):
-    env = type("Env", (), {"reset": lambda self, row: prompt})
+    env = type("Env", (), {"reset": lambda self, row: prompt, "step": None})
     with pytest.raises(KitError, match=f"{message}.*'id': 17"):
         play_scripts(Task([{"id": 17}], env=env), ["yes"], chat=family_chat("gemma"))
 
