@@ -1,6 +1,5 @@
 """The same GRPO steps, taken by the kit, by stock Unsloth and by stock TRL. A process holds one of them."""
 
-import gc
 import random
 import tempfile
 import time
@@ -210,12 +209,6 @@ class Vllm(Unsloth):
         # it, and Unsloth has no argument for that.
         LLM.__init__ = partialmethod(LLM.__init__, kv_cache_memory_bytes=int(VLLM_CACHE_GIB * GIB))
         super().__init__(model, four_bit, t4)
-
-
-def free_memory() -> None:
-    """The other runners share the card."""
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def _now() -> float:

@@ -26,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import kit
 from benchmarks.workloads import GSM8K, REAL_MODEL, WORKS, build_model
+from kit.core.hardware import release_memory
 from kit.engine.shapes import T4_MODEL, located
 
 RUNNERS = ("kit", "unsloth", "trl", "vllm")
@@ -119,7 +120,8 @@ def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrie
         runner = getattr(runners, job.runner.title())(model, job.four_bit, t4)
         if runners.GPU and not t4:
             first_step = runner.run(WORKS[job.works[0]], 1, gsm8k)["first_step_at"] - started
-            runners.free_memory()
+            # The other runners share the card.
+            release_memory()
     steps = 2 if t4 else STEPS[job.runner] if runners.GPU else 1
     results: dict[str, dict[str, Any]] = {}
     # Memory alone is measured under --t4, so there nobody waits for a turn.
@@ -132,7 +134,7 @@ def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrie
                     results[work] = _summary(timing, WORKS[work].real) | {"first_step_seconds": first_step}
                     print(job.runner, job.model, work, results[work], file=sys.stderr, flush=True)
                 first_step = None
-            runners.free_memory()
+            release_memory()
     return results
 
 
