@@ -15,7 +15,8 @@ class Family(NamedTuple):
     overflows_float16: bool = False
     # The name of the module that some layers have in place of attention.
     recurrent: str = ""
-    # What its own layers keep for the backward pass, as a multiple of Llama's. Fitted to measured peaks.
+    # What its own layers keep for the backward pass, as a multiple of Llama's. Counted on small models;
+    # Qwen3.5's is fitted to the peak of a 4B shape.
     activations: float = 1.0
 
 

@@ -70,8 +70,10 @@ class Toolbox:
 
     def keyed(self, row: Row) -> Row:
         """As `storable`, for a row that comes after training. A new function would be offered to other rows too."""
-        for tool in filter(callable, listed_tools(row) or ()) if holds_functions(row) else ():
-            if tool not in self.functions.values():
+        if not holds_functions(row):
+            return row
+        for tool in listed_tools(row) or ():
+            if callable(tool) and tool not in self.functions.values():
                 raise KitError(
                     f'The function {name_of(tool)} in a row\'s "tools" is not one that the task was given. '
                     f"Choose among those: {', '.join(self.functions)}."

@@ -46,13 +46,12 @@ class FastSampler:
             self.decoder.refresh()
         waiting = [c for c in completions if not c.done]
         live: list[Lane] = []
-        # The hidden states of the live lanes, where the step before has begun on them.
+        # The live lanes' hidden states, where the step before has begun on them. It never does while any are waiting.
         width, ahead = 0, None
         while live or waiting:
             if waiting and len(live) <= REFILL_AT * width:
                 refilled = self._refilled(live, waiting)
                 live, waiting, width = refilled, waiting[len(refilled) - len(live) :], len(refilled)
-                ahead = None
             if waiting:
                 # The cache is tight, so their prefixes might not last until then.
                 stragglers = 0
