@@ -30,7 +30,7 @@ IMAGE_SIDES = {"small": 512, "standard": 1024}
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
-# Where the update waits for kernel launches, one checkpointed pack this long beats four short ones in time and memory.
+# Where the update waits for kernel launches, one checkpointed pack this long beats short ones in time and memory.
 LONG_PACK = 4608
 # Up to this size, that is. A larger model's arithmetic hides the launches, and checkpointing would add to it.
 LAUNCH_BOUND_MODEL = 9e9
@@ -304,7 +304,7 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     room = {True: wanted, False: tokens(group)}
     ways = [(size, False, keep, room[keep]) for size in sizes for keep in keeps]
     ways += [(size, True, False, room[False]) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
-    if _is_launch_bound(draft, shape) and long >= 4 * sizes[0] and not fixed:
+    if _is_launch_bound(draft, shape) and long > sizes[0] and not fixed:
         ways.insert(0, (long, True, keeps[0], room[keeps[0]]))
     options = []
     for size, checkpointing, keep, least in ways:
@@ -320,9 +320,8 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
 
 def _is_launch_bound(option: Plan, shape: Shape) -> bool:
     """From an H100 up, a short pack's arithmetic takes less time than launching its kernels."""
-    hardware, fused = option.hardware, option.fast_path and shape.tier == "fused"
-    fast = (hardware.capability or (0, 0)) >= (9, 0) and hardware.vram_gib >= ROOMY_GIB
-    return fast and fused and shape.parameters <= LAUNCH_BOUND_MODEL
+    fast = (option.hardware.capability or (0, 0)) >= (9, 0) and option.hardware.vram_gib >= ROOMY_GIB
+    return fast and option.fast_path and shape.parameters <= LAUNCH_BOUND_MODEL
 
 
 def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
@@ -345,7 +344,8 @@ def _peak_bytes(option: Plan, shape: Shape) -> float:
     if option.load_in_4bit:
         resident += 2 * shape.hidden * shape.intermediate * width
         # The decode kernel's unpacked scales.
-        resident += shape.layer_parameters / 64 * width * (option.fast_path and option.hardware.has_bfloat16)
+        by_kernel = option.fast_path and shape.tier == "fused" and option.hardware.has_bfloat16
+        resident += shape.layer_parameters / 64 * width * by_kernel
     cache = option.cache_tokens * shape.cache_values() * width
     layer = shape.layer_activations(option.fast_path, option.unsloth)
     kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer

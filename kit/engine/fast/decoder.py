@@ -173,6 +173,12 @@ class Decoder:
 
     def layer(self, index: int, attend: Attend, x: Tensor, change: Tensor | None) -> tuple[Tensor, Tensor, Kept]:
         """Adding a layer's change to the residual stream is left to the next, which does it in its norm's kernel."""
+        kept = self.before_down(index, attend, x, change)
+        change, middle = self.down.project(index, self.ops.swiglu(kept.gate_and_value), self.ops)
+        return kept.halfway, change, kept._replace(middles=(*kept.middles, middle))
+
+    def before_down(self, index: int, attend: Attend, x: Tensor, change: Tensor | None) -> Kept:
+        """A layer without its last product, of which the backward pass needs only the middle."""
         ops, (first_norm, second_norm) = self.ops, self.norms[index]
         x, normed = ops.add_and_norm(x, change, first_norm, self.eps)
         qkv, qkv_middle = self.qkv.project(index, normed, ops)
@@ -180,9 +186,7 @@ class Decoder:
         change, out_middle = self.out.project(index, attended, ops)
         halfway, normed = ops.add_and_norm(x, change, second_norm, self.eps)
         both, gate_up_middle = self.gate_up.project(index, normed, ops)
-        change, down_middle = self.down.project(index, ops.swiglu(both), ops)
-        middles = (qkv_middle, out_middle, gate_up_middle, down_middle)
-        return halfway, change, Kept(x, qkv, attended, notes, halfway, both, middles)
+        return Kept(x, qkv, attended, notes, halfway, both, (qkv_middle, out_middle, gate_up_middle))
 
     def head(self, hidden: Tensor) -> Tensor:
         return linear(hidden, self.lm_head.weight)

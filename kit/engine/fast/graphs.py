@@ -1,5 +1,6 @@
 """The decode step as one CUDA graph. A row is a new node, so a run of forced tokens goes through in one step."""
 
+from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -55,30 +56,34 @@ class DecodeGraphs:
         if tokens is not None:
             self._rows[0, : len(nodes)] = tokens
         if count not in self._graphs:
-            self._graphs[count] = self._capture(count)
+            self._graphs[count] = record(self.decoder, count, partial(self._forward, count))
         graph, hidden = self._graphs[count]
         graph.replay()
         return hidden[: len(nodes)]
-
-    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
-        graph, earlier = torch.cuda.CUDAGraph(), _RECORDED.setdefault(self.decoder, {})
-        pool = next((own.pool() for own in earlier.values()), None)
-        _STREAM.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(_STREAM):
-            # Kernels compile on their first call, which a graph cannot record.
-            if count not in earlier:
-                self._forward(count)
-            # Not `torch.cuda.graph`: it empties the allocator's cache, and a large model records anew every step.
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                hidden = self._forward(count)
-            finally:
-                graph.capture_end()
-        torch.cuda.current_stream().wait_stream(_STREAM)
-        earlier[count] = graph
-        return graph, hidden
 
     def _forward(self, count: int) -> torch.Tensor:
         tokens, positions, shifts, slots, lanes = self._rows[:, :count]
         read = partial(attend_to_cache, positions=positions, lanes=lanes, paths=self._paths)
         return self.decoder.decode(tokens, positions + shifts, slots, self.stores, read)
+
+
+def record(
+    decoder: Decoder | GenericDecoder, key: int, forward: Callable[[], torch.Tensor], warm_up: bool = True
+) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    """A graph of `forward`, and the tensor that each replay fills. It takes over the memory of that key's last one."""
+    graph, earlier = torch.cuda.CUDAGraph(), _RECORDED.setdefault(decoder, {})
+    pool = next((own.pool() for own in earlier.values()), None)
+    _STREAM.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(_STREAM):
+        # Kernels compile on their first call, which a graph cannot record.
+        if warm_up and key not in earlier:
+            forward()
+        # Not `torch.cuda.graph`: it empties the allocator's cache, and a large model records anew every step.
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
+            hidden = forward()
+        finally:
+            graph.capture_end()
+    torch.cuda.current_stream().wait_stream(_STREAM)
+    earlier[key] = graph
+    return graph, hidden

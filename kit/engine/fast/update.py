@@ -36,7 +36,7 @@ class _Pass:
         decoder, x, change = self.decoder, self.x, None
         for index in range(len(decoder.norms)):
             x, change, kept = decoder.layer(index, self.attend, x, change)
-            self.tape.append(kept.x if self.checkpointing else kept.compact())
+            self.tape.append((kept.x, kept.middles[3].clone()) if self.checkpointing else kept.compact())
         self.x, hidden = decoder.ops.add_and_norm(x, change, decoder.last_norm, decoder.eps)
         return hidden
 
@@ -47,7 +47,9 @@ class _Pass:
         for index in reversed(range(len(self.tape))):
             kept = self.tape.pop()
             if self.checkpointing:
-                kept = decoder.layer(index, self.attend, kept, None)[2]
+                x, middle = kept
+                kept = decoder.before_down(index, self.attend, x, None)
+                kept = kept._replace(middles=(*kept.middles, middle))
             gradient = self._back_through_attention(index, kept, self._back_through_mlp(index, kept, gradient))
         return [own for fused in decoder.products for own in fused.by_weight(*self.gradients.pop(fused))]
 

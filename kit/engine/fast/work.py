@@ -15,6 +15,8 @@ class Work:
         self.decode_seconds = self.prefill_seconds = self.update_seconds = 0.0
         self._adapter, self._head = shape.adapter_parameters(rank), shape.vocabulary * shape.hidden
         self._weights = shape.layer_parameters + self._adapter
+        # Checkpointing does not compute a layer's last product again.
+        self._last_products = shape.layers * shape.hidden * shape.intermediate
         self._weight_bytes = shape.layer_bytes(WIDTH, four_bit) + (self._adapter + self._head) * WIDTH
         self._key_bytes = shape.cache_values() * WIDTH
         self._key_flops = 4 * shape.layers * shape.heads * shape.head_dim
@@ -38,7 +40,7 @@ class Work:
         flops = forward = self._flops(segments, tokens, 0)
         if backward:
             flops += 2 * tokens * (self._weights + self._adapter) + 2.5 * _attended(segments) * self._key_flops
-            flops += forward if checkpointing else 0
+            flops += forward - 2 * tokens * self._last_products if checkpointing else 0
         self.update_seconds += flops / FLOPS
 
     def logits(self, rows: int, backward: bool) -> None:

@@ -12,6 +12,7 @@ from kit.engine.fast import recurrent
 from kit.engine.fast.attention import TreeAttention
 from kit.engine.fast.tree import Tree
 from kit.engine.policy import Policy
+from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.reference import ReferenceSampler
 from kit.engine.shapes import read_shape
 from tests.engine.fast import test_equality
@@ -104,6 +105,24 @@ def test_grammars_checkpointing_and_small_packs_and_caches_change_nothing(tmp_pa
     assert tokens(play(tight, grammar, range(2))) == tokens(episodes)
 
 
+@pytest.mark.parametrize("family", ["qwen3_5_text", "lfm2"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@torch.no_grad()
+def test_recurrent_rows_may_end_at_any_step(tmp_path, family, device):
+    hardware = kit.detect() if device == "cuda" else kit.Hardware("CPU")
+    policy = tiny_policy(checkpoint(tmp_path, family), hardware, dtype="float32", cache_tokens=10**5)
+    assert (policy.path, policy.learner.decoder.tuned) == ("fast, generic", device == "cuda")
+    completions = [
+        Completion(policy.chat.context("ab" * (n % 5 + 1)), Decoding(1 + n // 4, frozenset()), str(n))
+        for n in range(80)
+    ]
+    policy.sampler.complete(completions)
+    assert [len(c.tokens) for c in completions] == [1 + n // 4 for n in range(80)]
+    for c in completions[::7]:
+        logits = policy.model(torch.tensor([c.context + c.tokens[:-1]], device=device)).logits[0, -len(c.tokens) :]
+        assert c.logprobs == pytest.approx(logits.log_softmax(-1)[range(len(c.tokens)), c.tokens].tolist(), abs=0.01)
+
+
 @pytest.mark.parametrize("family", ["gemma3_text", "lfm2"])
 def test_the_generic_tier_in_16_bits(tmp_path, family):
     policy = tiny_policy(checkpoint(tmp_path, family), dtype="bfloat16")
@@ -151,7 +170,7 @@ def test_on_a_gpu(tmp_path, family):
         pytest.skip("importing Unsloth has replaced these layers: run this file by itself")
     # In bfloat16 the reference's own gradient of this Gemma 4 is a third away from float32's.
     precision = {"dtype": "float16"} if family == "gemma4_text" else {}
-    policy = tiny_policy(checkpoint(tmp_path, family), kit.detect(), **precision)
+    policy = tiny_policy(checkpoint(tmp_path, family), kit.detect(), gradient_checkpointing=True, **precision)
     assert policy.learner.decoder.tuned
     assert_learners_agree(policy, play(policy), 0.1)
     if not FAMILIES[family].recurrent:
