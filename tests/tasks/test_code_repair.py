@@ -103,7 +103,7 @@ def test_the_expert_mends_held_out_rows_and_the_preflight_finds_nothing(level):
 def test_the_expert_reads_cites_a_failing_call_and_mends_one_line_a_turn():
     turns = play_fixed(kit.tasks.code_repair("hard", test_cases=1), ROW, lambda env, row: env.expert()).turns
     calls = [call for turn in turns for call in read_calls(turn.text)]
-    assert [call.name for call in calls] == ["read_file", "edit_file", "run_tests", "edit_file"]
+    assert [call.name for call in calls] == ["read_file", "edit_file", "edit_file"]
     assert calls[1].arguments == {"path": "centre.py", "old": "ranked = list(values)", "new": "ranked = sorted(values)"}
     assert turns[1].text.startswith("median([") and "The middle value" in turns[1].text
 
@@ -113,15 +113,25 @@ def test_some_training_rows_open_after_a_wrong_edit_and_the_expert_tries_again(l
     task = kit.tasks.code_repair(level)
     assert not any("tried" in row for row in task.dev + task.test)
     # In the last, the other fault would cancel the first.
-    rows = [row for row in task.train if "tried" in row][:12]
-    for row in [*rows, {"level": "medium", "program": "plane geometry", "faults": [9, 11], "tried": 7}]:
+    rows = [row for row in task.train if "tried" in row][:24]
+    for row in [*rows, {"level": "medium", "program": "plane geometry", "faults": [9, 11], "tried": [7]}]:
         episode = play_fixed(task, row, lambda env, row: env.expert())
         *_, wrong, answer = episode.turns[0].observation
-        assert (wrong["tool_calls"][0]["function"]["name"], answer["role"]) == ("edit_file", "tool")
-        assert episode.success
+        (edit,) = (call["function"]["arguments"] for call in wrong["tool_calls"])
+        assert (episode.success, answer["role"]) == (True, "tool")
         assert episode.reward > 1.2
-        assert any(turn.text.startswith("My edit did not mend") for turn in episode.turns)
-    assert len(rows) == 12
+        replies = [turn.text for turn in episode.turns]
+        if edit["old"] != edit["new"]:
+            assert "I undo it" in replies.pop(0)
+        assert "that I have not tried" in replies[0]
+        assert read_calls(replies[0])[0].arguments != edit
+    assert {len(row["tried"]) for row in rows} == {1, 2}
+
+
+@pytest.mark.slow
+def test_the_expert_mends_every_training_row():
+    task = kit.tasks.code_repair("all")
+    assert [row for row in task.train if not play_fixed(task, row, lambda env, row: env.expert()).success] == []
 
 
 def test_every_fault_is_mended_by_one_short_edit():
@@ -206,6 +216,13 @@ def test_an_edit_is_credited_with_what_it_did_to_the_tests_and_looking_is_not_ju
     undo = write_call("edit_file", path="centre.py", old="sorted(list(values))", new="list(values)")
     steps = play(RUN_TESTS, MEND_MEDIAN, MEND_MEDIAN, idle, undo, "I give up.")
     assert [step.turn_reward for step in steps] == [None, 1, -1, 0, -1, -1]
+
+
+def test_undoing_damage_earns_no_credit_and_trying_the_same_edit_again_costs():
+    wrong = write_call("edit_file", path="centre.py", old="list(values)", new="values[:]")
+    undo = write_call("edit_file", path="centre.py", old="values[:]", new="list(values)")
+    assert [step.turn_reward for step in play(wrong, undo, wrong, undo, MEND_MEDIAN)] == [0, 0, -1, 0, 1]
+    assert [step.turn_reward for step in play(with_code("def ("), with_code(""))] == [-1, 0]
 
 
 def test_a_fix_in_other_words_passes_and_may_print():

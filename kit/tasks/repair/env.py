@@ -35,14 +35,19 @@ class CodeRepair:
         self.files = self.program.files(self.faults)
         self.start = self.grade = grade_seeded(self.program, self.files)
         self.steps = 0
-        self.paid, self.edited = self._score(), set[str]()
+        self.paid = self._score()
+        # The files that passed the most tests, and every other version that an edit has left.
+        self.best, self.most_passed, self.tried = dict(self.files), sum(self.start.passed), list[dict[str, str]]()
+        self.shown_log, self.retrying = self.start.log, False
         shown = [MAIN] if row["level"] == "hard" else list(self.files)
         # What the model has not been shown, for the expert to ask for.
         self.unread, self.untested = [path for path in self.files if path not in shown], False
         others = [f"Also in the project: {path}" for path in self.unread]
         opening = "\n".join([*map(self.read_file, shown), *others, self.grade.log])
         chat = [{"role": "system", "content": self.instructions}, {"role": "user", "content": opening}]
-        return chat + (self._wrong_edit(row["tried"]) if "tried" in row else [])
+        for fault in row.get("tried", ()):
+            chat += self._wrong_edit(fault)
+        return chat
 
     def step(self, reply: str) -> Step:
         self.steps += 1
@@ -51,18 +56,22 @@ class CodeRepair:
         before, self.paid = self.paid, self._score()
         parts = {name: value - before[name] for name, value in self.paid.items()}
         fixed = all(self.grade.passed)
-        done = fixed or self.steps >= self.max_turns
-        return Step(observation, sum(parts.values()), done, fixed, parts, self._turn_reward(files, passed))
+        done, turn_reward = fixed or self.steps >= self.max_turns, self._turn_reward(files, passed)
+        if turn_reward is not None:
+            self._note_the_edit()
+        return Step(observation, sum(parts.values()), done, fixed, parts, turn_reward)
 
     def expert(self) -> str:
-        """It says nothing that it has not seen: it reads each file first, and runs the tests between edits."""
+        """It says nothing that it has not seen: it reads each file first, and undoes an edit that mended nothing."""
         if self.unread:
             return f"The faults may be in {self.unread[0]} too.\n{tool_call('read_file', path=self.unread[0])}"
+        if self.files != self.best:
+            path, old, new = self._towards(self.best)
+            return f"That mended nothing, so I undo it.\n{tool_call('edit_file', path=path, old=old, new=new)}"
         # Only where the turns allow for it.
         if self.untested and self.max_turns >= 2 * len(self.faults):
             return f"Some tests still fail.\n{tool_call('run_tests')}"
-        path, right = next(item for item in self.program.files().items() if item[1] != self.files[item[0]])
-        return self._edit(path, *next_edit(self.files[path], right))
+        return self._edit(*self._towards(self.program.files()))
 
     @property
     def chat_tools(self) -> list[Callable[..., str]]:
@@ -93,7 +102,6 @@ class CodeRepair:
         """
         source = self._source(path)
         if content is None and old is not None and new is not None:
-            self.edited.add(function_at(source, old)[0])
             if (found := source.count(old)) != 1:
                 raise Refusal(f'"old" must occur exactly once in the file, and occurs {found} times.')
             content = source.replace(old, new)
@@ -104,31 +112,51 @@ class CodeRepair:
         if len(content) > FILE_CHARS:
             raise Refusal(f"a file may hold {FILE_CHARS} characters at most.")
         self.files[path] = content
-        self.grade, self.untested = grade(self.program, self.files), True
+        self.grade = grade(self.program, self.files)
         return f"Edited {path}. {self._tally()}"
 
     def run_tests(self) -> str:
         """Show one failing call of each function."""
-        self.untested = False
+        self.shown_log, self.untested = self.grade.log, False
         return f"{self._tally()}\n{self.grade.log}"
 
+    def _note_the_edit(self) -> None:
+        gained = sum(self.grade.passed) - self.most_passed
+        # A right edit gains nothing where another fault had hidden its own.
+        mended = (self.program.files(self.faults[count:]) for count in range(1, len(self.faults)))
+        self.retrying = gained <= 0 and (self.files == self.best or self.files not in mended)
+        if not self.retrying:
+            self.best, self.most_passed = dict(self.files), sum(self.grade.passed)
+            # One more test is the edited function's own. Otherwise the count does not say which still fail.
+            self.untested |= gained != 1
+        elif self.files != self.best:
+            self.tried.append(dict(self.files))
+
+    def _towards(self, files: Mapping[str, str]) -> tuple[str, str, str]:
+        """The `path`, `old` and `new` of the first edit on the way to these files."""
+        path = next(path for path, source in files.items() if source != self.files[path])
+        return path, *next_edit(self.files[path], files[path])
+
     def _edit(self, path: str, old: str, new: str) -> str:
-        name, docstring = function_at(self.files[path], old)
-        reason = explain(name, docstring, self.grade.log, again=name in self.edited)
+        reason = explain(*function_at(self.files[path], old), self.shown_log, again=self.retrying)
         return f"{reason}\n{tool_call('edit_file', path=path, old=old, new=new)}"
 
     def _wrong_edit(self, fault: int) -> list[dict]:
-        """The turns of a first try that puts in this other fault. They open the episode, and so are not trained on."""
-        path, chat = self.program.faults[fault].path, []
-        source, worse = self.files[path], self.program.files([*self.faults, fault])
-        # Two faults may share a place, or cancel out. The try is then an edit that changes nothing.
-        if worse == self.files or sum(grade(self.program, worse).passed) > sum(self.grade.passed):
-            old = new = next_edit(source, self.program.files()[path])[0]
-        else:
-            old, new = next_edit(source, worse[path])
-        for reply in [*[self.expert()] * bool(self.unread), self._edit(path, old, new)]:
-            chat += [as_message(reply), *cast(list[dict], self.step(reply).observation)]
-        return chat
+        """The turns of a try that puts in this fault. They open the episode, and so are not trained on."""
+        chat: list[dict] = []
+        while self.unread or self.files != self.best:
+            chat += self._played(self.expert())
+        beside, instead = (self.program.files([*kept, fault]) for kept in (self.faults, self.faults[1:]))
+        # Two faults may share a place.
+        worse = instead if beside == self.files else beside
+        # With the row's own fault, or one that cancels it, the try is an edit that changes nothing.
+        if worse == self.files or sum(grade(self.program, worse).passed) > self.most_passed:
+            path, old, _ = self._towards(self.program.files())
+            return chat + self._played(self._edit(path, old, old))
+        return chat + self._played(self._edit(*self._towards(worse)))
+
+    def _played(self, reply: str) -> list[dict]:
+        return [as_message(reply), *cast(list[dict], self.step(reply).observation)]
 
     def _answer(self, reply: str) -> str | list[dict]:
         if calls := read_calls(reply):
@@ -176,8 +204,9 @@ class CodeRepair:
         """An episode often holds a right edit and a wrong one, and its reward does not say which was which."""
         if self.max_turns == 1 or (self.files == files and not self.refused):
             return None
-        gained = sum(self.grade.passed) - passed
-        return 1.0 if gained > 0 else -1.0 if gained < 0 or self.refused else 0.0
+        if sum(self.grade.passed) > self.most_passed:
+            return 1.0
+        return -1.0 if sum(self.grade.passed) < passed or self.refused or self.files in self.tried else 0.0
 
     def _tally(self) -> str:
         return f"{sum(self.grade.passed)} of {len(self.grade.passed)} tests pass."

@@ -29,5 +29,5 @@ def function_at(source: str, old: str) -> tuple[str, str]:
 def explain(name: str, docstring: str, log: str, again: bool) -> str:
     """The function's failing call, and what its docstring asks for."""
     failure = re.search(rf"^FAILED ({name}\(.*)", log, re.M)
-    retry = [f"My edit did not mend {name}, so it needs another change."] * again
+    retry = [f"{name} needs a change that I have not tried."] * again
     return " ".join([*retry, f"{failure[1]}." if failure else f"Now {name}.", f"Its docstring says: {docstring}"])

@@ -8,7 +8,7 @@ from kit.tasks.repair.programs import Program, one_liners, projects
 
 LEVELS = ("easy", "medium", "hard")
 ROWS_A_PROGRAM = 30
-TRIED_SHARE = 0.4
+TRIED_SHARE = 0.5
 
 
 @cache
@@ -28,19 +28,16 @@ def rows_of(level: str, split: str, seed: int) -> list[dict]:
 
 
 def with_wrong_edits(rows: list[dict], seed: int) -> list[dict]:
-    """Some of the rows open after a first try that failed. A model that never saw one repeats its edit to the end."""
+    """Some of the rows open after tries that failed. A model that never saw one repeats its edit to the end."""
     rng = random.Random(f"tried {seed}")
 
     def tried(row: dict) -> dict:
-        faults = programs()[row["program"]].faults
-        # With three faults, the turns would not suffice.
-        if row["level"] == "easy" or len(row["faults"]) > 2 or rng.random() >= TRIED_SHARE:
+        if row["level"] == "easy" or rng.random() >= TRIED_SHARE:
             return row
-        first = row["faults"][0]
-        others = [
-            index for index, own in enumerate(faults) if own.function == faults[first].function and index != first
-        ]
-        return row | {"tried": rng.choice(others)}
+        faults = programs()[row["program"]].faults
+        nearby = [index for index, own in enumerate(faults) if own.function == faults[row["faults"][0]].function]
+        # With three faults, the turns would not suffice for two tries.
+        return row | {"tried": rng.sample(nearby, 1 if len(row["faults"]) > 2 else rng.randint(1, 2))}
 
     return list(map(tried, rows))
 
