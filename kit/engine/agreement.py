@@ -29,6 +29,7 @@ def with_random_b(adapter: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor
     }
 
 
+@torch.enable_grad()
 def disagreement(chat: Chat, sampler: Any, learner: TreeLearner, reference: Learner) -> str | None:
     """What is wrong, if anything."""
     decoder, episodes = learner.decoder, probe(chat, sampler)

@@ -9,13 +9,12 @@ prompts:
 
 # Above the easy level. With a 3B model a step of GRPO is up to a minute of a T4's counted work.
 settings:
-  warm_start: 50
-  steps: 36
+  warm_start: 100
+  steps: 16
   group_size: 4
   prompts_per_step: 8
   # Half of an edit's advantage is its own.
   alpha: 0.5
-  config: {learning_rate: 5.0e-5}
 
 # For a model under a billion parameters, at the easy level.
 small_settings:
