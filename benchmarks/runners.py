@@ -14,7 +14,7 @@ from kit.core.hardware import GIB
 from kit.engine.families import PROJECTIONS
 
 GPU = torch.cuda.is_available()
-# A slow peer takes no further step after this long. Its first step of a new kind of work does not count.
+# A slow peer takes no further step after this long.
 PATIENCE_SECONDS = 15
 # Unsloth sizes vLLM's batches from a share of the free memory, which the other runners take. Given the whole card it
 # would sample all of a step at once and prefill 8192 tokens at a time, so it is told to.
@@ -88,7 +88,6 @@ class Trl:
     """TRL's defaults, with SDPA, gradient checkpointing off for speed, and a group a batch."""
 
     checkpointing = with_vllm = False
-    last_work: Work | None = None
 
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         from peft import LoraConfig, get_peft_model
@@ -109,8 +108,7 @@ class Trl:
         from datasets import Dataset
         from transformers import TrainerCallback
 
-        began: list[float] = []
-        sampled, ended, warm, self.last_work = [], [], work == self.last_work, work
+        began, sampled, ended = [], [], []
 
         class Clock(TrainerCallback):
             def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -118,7 +116,7 @@ class Trl:
 
             def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
                 ended.append(_now())
-                control.should_training_stop |= ended[-1] - (began if warm else ended)[0] > PATIENCE_SECONDS
+                control.should_training_stop |= ended[-1] - began[0] > PATIENCE_SECONDS
 
         def random_reward(completions: list, **_: Any) -> list[float]:
             sampled.append(_now())

@@ -3,6 +3,7 @@
     python benchmarks/step.py [--json] [--runners kit unsloth] [--long] [--only Qwen3-1.7B]
     python benchmarks/step.py --only SmolLM3-3B Gemma-3-4B Qwen3.5-4B      the real model, and the generic tier
     python benchmarks/step.py --t4      the kit alone, 0.5B to 14B, in float16 under 14.5 GiB: plan against peak
+    python benchmarks/step.py --t4 --only LFM2-1.2B Phi-2      the same for other families' shapes
 
 On a GPU the processes load and take a first step side by side, and are then timed one at a time.
 """
@@ -25,20 +26,18 @@ from typing import Any, NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import kit
-from benchmarks.workloads import GSM8K, REAL_MODEL, WORKS, build_model
+from benchmarks.workloads import GSM8K, REAL_MODEL, SHAPES, WORKS, build_model
 from kit.core.hardware import release_memory
 from kit.engine.shapes import T4_MODEL, located
 
 RUNNERS = ("kit", "unsloth", "trl", "vllm")
 # TRL compiles nothing and is slow, so it takes one.
 STEPS = {"kit": 3, "unsloth": 4, "trl": 1, "vllm": 4}
-# Whether a model is loaded in 4-bit, and its work.
+# Whether a model is loaded in 4-bit, and its work. The others do action and reasoning in 16 bits.
 GPU_ROWS: dict[str, tuple[bool, tuple[str, ...]]] = {
     "Qwen3-1.7B": (False, ("action", "reasoning", "five turns")),
     "Llama-3.1-8B": (True, ("action", "reasoning")),
     REAL_MODEL: (False, ("GSM8K", "ad review")),
-    "Gemma-3-4B": (False, ("action", "reasoning")),
-    "Qwen3.5-4B": (False, ("action", "reasoning")),
 }
 KIT_ONLY = ("action, 10 x prompt", "action, 10 x reply", "ad review")
 
@@ -57,7 +56,7 @@ def main() -> None:
     parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
     parser.add_argument("--t4", action="store_true", help="compare planned and peak memory under a T4's cap")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
-    parser.add_argument("--only", nargs="+", choices=GPU_ROWS, help="the models to time; by default the first two")
+    parser.add_argument("--only", nargs="+", choices=[REAL_MODEL, *SHAPES], help="the models to run")
     parser.add_argument("--real", default=T4_MODEL, help=f"the Hub id or the folder of {REAL_MODEL}")
     parser.add_argument("--gsm8k", default=GSM8K, help="GSM8K's Hub id, or a file of it")
     args = parser.parse_args()
@@ -88,14 +87,14 @@ def main() -> None:
 def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
     both = ("action", "reasoning")
     if args.t4:
-        models = ("Qwen2.5-0.5B", "Qwen3-1.7B", "Qwen3-4B", "Llama-3.1-8B", "Qwen2.5-14B")
+        models = args.only or ("Qwen2.5-0.5B", "Qwen3-1.7B", "Qwen3-4B", "Llama-3.1-8B", "Qwen2.5-14B")
         return [Job("kit", model, None, both) for model in models]
     if not gpu:
         return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners if runner != "unsloth"]
     jobs = []
     for runner in sorted(args.runners, key=RUNNERS.index):
         for model in args.only or list(GPU_ROWS)[:2]:
-            four_bit, works = GPU_ROWS[model]
+            four_bit, works = GPU_ROWS.get(model, (False, both))
             works += ("action, 10 x prompt", "action, 10 x reply") if args.long and model == "Qwen3-1.7B" else ()
             # The several turns of the peers are by `generate`.
             works = tuple(work for work in works if runner != "vllm" or WORKS[work].turns == 1)
@@ -120,6 +119,9 @@ def _measure(jobs: list[Job], job: Job, model: str, gsm8k: str, t4: bool, barrie
         runner = getattr(runners, job.runner.title())(model, job.four_bit, t4)
         if runners.GPU and not t4:
             first_step = runner.run(WORKS[job.works[0]], 1, gsm8k)["first_step_at"] - started
+            # Unsloth compiles anew for each length.
+            for work in job.works[1:] if job.runner in ("unsloth", "vllm") else ():
+                runner.run(WORKS[work], 1, gsm8k)
             # The other runners share the card.
             release_memory()
     steps = 2 if t4 else STEPS[job.runner] if runners.GPU else 1

@@ -4,7 +4,7 @@ import random
 from itertools import islice
 from pathlib import Path
 from string import ascii_letters
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import kit
 from kit.engine.shapes import CPU_MODEL, KNOWN_MODELS, Shape
@@ -40,6 +40,22 @@ SHAPES = {
     "Qwen3.5-4B": Shape("qwen3_5_text", 2560, 9216, 32, 16, 4, 256, 248320, True),
     "Llama-3.1-8B": Shape("llama", 4096, 14336, 32, 32, 8, 128, 128256, False),
     "Qwen2.5-14B": Shape("qwen2", 5120, 13824, 48, 40, 8, 128, 152064, False),
+    "Gemma-4-E2B": Shape("gemma4_text", 1536, 6144, 35, 8, 1, 256, 262144, True),
+    "Granite-2B": Shape("granite", 2048, 8192, 40, 32, 8, 64, 49152, True),
+    "LFM2-1.2B": Shape("lfm2", 2048, 12288, 16, 32, 8, 64, 65536, True),
+    "Ministral-3-3B": Shape("ministral3", 3072, 9216, 26, 32, 8, 128, 131072, True),
+    "OLMoE-7B": Shape("olmoe", 2048, 1024, 16, 16, 16, 128, 50304, False),
+    "Phi-2": Shape("phi", 2560, 10240, 32, 32, 32, 80, 51200, False),
+    "Phi-3-mini": Shape("phi3", 3072, 8192, 32, 32, 32, 96, 32064, False),
+}
+# What a shape does not say, where the config's default is another model's.
+_LAYOUTS: dict[str, dict[str, Any]] = {
+    "Gemma-4-E2B": {
+        "layer_types": (["sliding_attention"] * 4 + ["full_attention"]) * 7,
+        "num_kv_shared_layers": 20,
+        "use_double_wide_mlp": True,
+    },
+    "LFM2-1.2B": {"full_attn_idxs": [2, 5, 8, 10, 12, 14]},
 }
 # A word is a token, and the template adds two to a message.
 _TEMPLATE = "{% for m in messages %}{{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}<reply>{% endif %}"
@@ -60,22 +76,11 @@ def prompts(work: Work, gsm8k: str) -> list[dict]:
     return [{"prompt": [{"role": "user", "content": words(work.prompt, rng)}]} for _ in range(64)]
 
 
-def build_model(name: str, folder: Path) -> None:
-    """Random weights almost never write the end token, so every reply has its full length."""
-    import torch
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+def config_of(name: str) -> Any:
+    from transformers import AutoConfig
 
     shape = SHAPES[name]
-    # A byte-level BPE, because transformers rebuilds a Qwen2 model's tokenizer as one, whatever it was saved as.
-    merges = [("Ġ", letter) for letter in ascii_letters] + [("Ġ" + word[0], word[1]) for word in _WORDS]
-    vocabulary = ["<pad>", "<end>", "<reply>", "Ġ", *ascii_letters, *map("".join, merges)]
-    vocabulary += [f"w{index}" for index in range(len(vocabulary), shape.vocabulary)]
-    core = Tokenizer(models.BPE({word: index for index, word in enumerate(vocabulary)}, merges))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    special = {"eos_token": "<end>", "pad_token": "<pad>", "unk_token": "<pad>", "extra_special_tokens": ["<reply>"]}
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=_TEMPLATE, **special)
-    config = AutoConfig.for_model(
+    return AutoConfig.for_model(
         shape.family,
         hidden_size=shape.hidden,
         intermediate_size=shape.intermediate,
@@ -89,8 +94,26 @@ def build_model(name: str, folder: Path) -> None:
         bos_token_id=None,
         pad_token_id=0,
         eos_token_id=1,
+        **_LAYOUTS.get(name, {}),
     )
+
+
+def build_model(name: str, folder: Path) -> None:
+    """Random weights almost never write the end token, so every reply has its full length."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    shape = SHAPES[name]
+    # A byte-level BPE, because transformers rebuilds a Qwen2 model's tokenizer as one, whatever it was saved as.
+    merges = [("Ġ", letter) for letter in ascii_letters] + [("Ġ" + word[0], word[1]) for word in _WORDS]
+    vocabulary = ["<pad>", "<end>", "<reply>", "Ġ", *ascii_letters, *map("".join, merges)]
+    vocabulary += [f"w{index}" for index in range(len(vocabulary), shape.vocabulary)]
+    core = Tokenizer(models.BPE({word: index for index, word in enumerate(vocabulary)}, merges))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    special = {"eos_token": "<end>", "pad_token": "<pad>", "unk_token": "<pad>", "extra_special_tokens": ["<reply>"]}
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=_TEMPLATE, **special)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(config_of(name), dtype=torch.bfloat16)
     model.save_pretrained(folder, max_shard_size="5GB")
     tokenizer.save_pretrained(folder)
