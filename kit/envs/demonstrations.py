@@ -12,7 +12,7 @@ from kit.core.images import with_images
 from kit.data import as_prompt, load_rows, problem_ids, read_table
 from kit.data.chats import is_chat, parsed, without_nulls
 from kit.data.records import quoted
-from kit.envs.calls import calls_of
+from kit.envs.calls import as_message, calls_of, read_calls
 from kit.envs.schemas import Schema, schemas_in
 
 # Beside one of these, a column "answer" holds only the result.
@@ -83,6 +83,8 @@ def _continued(prompt: list[Message], chat: list[Message]) -> list[Message]:
 
 def _with_checked_calls(number: int, message: Message, tools: list[Schema] | None, are_run: bool) -> Message:
     schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools or ()}
+    if schemas and message["role"] == "assistant" and not message.get("tool_calls"):
+        message = _with_calls_read(number, message)
     calls = calls_of(message)
     for function in (call["function"] for call in calls):
         name, given = function["name"], function["arguments"]
@@ -100,6 +102,19 @@ def _with_checked_calls(number: int, message: Message, tools: list[Schema] | Non
                 f'{list(required)}. Mend the call, or give that reply "weight": 0 if it is a mistake to recover from.'
             )
     return message | {"tool_calls": calls} if calls else message
+
+
+def _with_calls_read(number: int, message: Message) -> Message:
+    """Calls that are written into the text would be taught unchecked, and not in the model's own format."""
+    text = content_text(message.get("content"))
+    calls = read_calls(text)
+    if not (error := next((call.error for call in calls if call.error), None)):
+        return message | as_message(text) if calls else message
+    if is_taught(message):
+        raise KitError(
+            f'Demonstration {number}: {error} Mend it, or give that reply "weight": 0 to keep it as a mistake.'
+        )
+    return message
 
 
 def _with_results_in_order(chat: list[Message]) -> list[Message]:

@@ -65,6 +65,7 @@ SAVED = {
     "Arrow's nulls": lambda: Dataset.from_list(
         [{"messages": CHAT}, {"messages": [user("Sum?"), reply("", call("add", a=1, b=2), call(city="a", days=2))]}]
     ),
+    "calls in the content": lambda: [[QUESTION, reply(kit.envs.tool_call("weather", city="Oslo")), *REST]],
     "a result with no name": lambda: [[QUESTION, CALLING, result("cold"), REST[1]]],
 }
 
@@ -124,3 +125,23 @@ def test_a_required_null_stays():
 def test_a_call_that_could_not_run_is_refused(written, message):
     with pytest.raises(kit.KitError, match=message):
         taught(calling([written]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (kit.envs.tool_call("forecast"), 'calls "forecast"'),
+        ('<tool_call>{"name": "weather", </tool_call>', "malformed"),
+    ],
+)
+def test_a_call_in_the_content_is_checked_too(text, message):
+    with pytest.raises(kit.KitError, match=message):
+        taught([[QUESTION, reply(text), *REST]])
+    assert len(taught([[QUESTION, reply(text, weight=0), result("Error."), *CHAT[1:]]])) == 2
+
+
+@pytest.mark.parametrize("family", ["gptoss", "llama3_1"])
+def test_a_second_call_that_the_template_cannot_show_is_refused(family):
+    both = reply("", call(id="a", city="Rome"), call(id="b", city="Oslo"))
+    with pytest.raises(kit.KitError, match="takes one tool call a reply"):
+        taught([[QUESTION, both, result("warm", "a"), result("icy", "b"), REST[1]]], family)

@@ -322,8 +322,9 @@ def test_a_tool_that_hangs_is_named_in_the_preflight(tiny_caller):
     hanging = functools.wraps(add)(lambda a, b: threading.Event().wait(1))
     rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3} for n in range(30)]
     task = tool_task(hanging, rows=rows, timeout=0.3, max_turns=2, max_new_tokens=3)
-    (warning,) = (own for own in kit.check(task, tiny_caller).findings if own.topic == "failures")
-    assert "the tool add timed out" in warning.message and "timeout=" in warning.message
+    findings = {own.topic: own.message for own in kit.check(task, tiny_caller).findings}
+    assert "the tool add timed out" in findings["failures"] and "timeout=" in findings["failures"]
+    assert "the tool add timed out" in findings["spread"] and "mend the reward" not in findings["spread"]
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,11 @@ class Template:
             self.lacks(feature)
         if roles[0] == "system" or self._lacks.get("tools"):
             self.lacks("system")
+        if any(len(message.get("tool_calls") or ()) > 1 for message in messages) and not self._shows_a_second_call():
+            raise KitError(
+                "The model's chat template takes one tool call a reply, and a reply has several. Give each call an "
+                "assistant's message of its own, followed by its result, or choose another model."
+            )
         try:
             return self._apply(messages, tools)
         except (TemplateError, TypeError, ValueError) as error:
@@ -92,6 +97,12 @@ class Template:
     def _apply(self, messages: list[Message], tools: Any, **options: Any) -> str:
         options |= self._clock | {"tools": tools or None, "add_generation_prompt": True}
         return self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
+
+    def _shows_a_second_call(self) -> bool:
+        both = calling("f") | {"tool_calls": calling("f", "?")["tool_calls"] + calling("f")["tool_calls"]}
+        with suppress(TemplateError, TypeError, ValueError):
+            return MARK in self._apply([QUESTION, both, QUESTION], None)
+        return False
 
     def _is_switch(self, name: str) -> bool:
         with suppress(TemplateError, TypeError, ValueError):

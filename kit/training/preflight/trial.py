@@ -214,7 +214,9 @@ def _signal(
     if is_supervised():
         hope = f"The supervised stage comes first, and should change that. So far {seen}."
         return Finding("warning", "spread", f"no group of {len(groups)} differs in reward yet. {hope}")
-    if all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
+    if sum(any(episode.failure for episode in group) for group in groups) > len(groups) / 2:
+        cause = f"episodes break off ({next(episode.failure for episode in episodes if episode.failure)})"
+    elif all(len({tuple(turn.text for turn in episode.turns) for episode in group}) == 1 for group in groups):
         cause = f"a group's replies are all the same. Raise temperature={config.temperature(0):g}, top_p or top_k"
     elif figures["cut_off"] > 0.9:
         limit = "the config's max_completion_length" if "max_completion_length" in config.config else "max_new_tokens"
