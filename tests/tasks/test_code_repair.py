@@ -128,6 +128,17 @@ def test_some_training_rows_open_after_a_wrong_edit_and_the_expert_tries_again(l
     assert {len(row["tried"]) for row in rows} == {1, 2}
 
 
+@pytest.mark.parametrize("new", ["sorted(list(values))", "values[:]", "(", "sorted(values)[1:]\n    ranked += []"])
+def test_the_expert_finishes_after_any_edit_and_keeps_one_that_passes(new):
+    env = kit.tasks.code_repair("hard", test_cases=1).env()
+    env.reset(ROW)
+    first = step = env.step(tool_call("edit_file", path="centre.py", old="list(values)", new=new))
+    while not step.done:
+        step = env.step(env.expert())
+    assert step.success
+    assert (f"ranked = {new}" in env.files["centre.py"]) == (first.reward > 0)
+
+
 @pytest.mark.slow
 def test_the_expert_mends_every_training_row():
     task = kit.tasks.code_repair("all")

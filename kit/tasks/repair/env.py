@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from kit.core import KitError, Step, parse_action
 from kit.envs import as_message, read_calls, tool_call
-from kit.tasks.repair.expert import explain, function_at, next_edit
+from kit.tasks.repair.expert import Edit, explain, function_at, next_fix, towards
 from kit.tasks.repair.grading import grade, grade_seeded
 from kit.tasks.repair.programs import MAIN, replacements
 from kit.tasks.repair.rows import programs
@@ -37,7 +37,7 @@ class CodeRepair:
         self.steps = 0
         self.paid = self._score()
         # The files that passed the most tests, and every other version that an edit has left.
-        self.best, self.most_passed, self.tried = dict(self.files), sum(self.start.passed), list[dict[str, str]]()
+        self.best, self.best_passed, self.tried = dict(self.files), self.start.passed, list[dict[str, str]]()
         self.shown_log, self.retrying = self.start.log, False
         shown = [MAIN] if row["level"] == "hard" else list(self.files)
         # What the model has not been shown, for the expert to ask for.
@@ -57,7 +57,7 @@ class CodeRepair:
         parts = {name: value - before[name] for name, value in self.paid.items()}
         fixed = all(self.grade.passed)
         done, turn_reward = fixed or self.steps >= self.max_turns, self._turn_reward(files, passed)
-        if turn_reward is not None:
+        if turn_reward is not None and not all(self.best_passed):
             self._note_the_edit()
         return Step(observation, sum(parts.values()), done, fixed, parts, turn_reward)
 
@@ -66,12 +66,12 @@ class CodeRepair:
         if self.unread:
             return f"The faults may be in {self.unread[0]} too.\n{tool_call('read_file', path=self.unread[0])}"
         if self.files != self.best:
-            path, old, new = self._towards(self.best)
+            path, old, new = towards(self.files, self.best)
             return f"That mended nothing, so I undo it.\n{tool_call('edit_file', path=path, old=old, new=new)}"
         # Only where the turns allow for it.
         if self.untested and self.max_turns >= 2 * len(self.faults):
             return f"Some tests still fail.\n{tool_call('run_tests')}"
-        return self._edit(*self._towards(self.program.files()))
+        return self._edit(*self._next_fix())
 
     @property
     def chat_tools(self) -> list[Callable[..., str]]:
@@ -120,22 +120,20 @@ class CodeRepair:
         self.shown_log, self.untested = self.grade.log, False
         return f"{self._tally()}\n{self.grade.log}"
 
+    def _next_fix(self) -> Edit:
+        return next_fix(self.program, self.best, self.best_passed)
+
     def _note_the_edit(self) -> None:
-        gained = sum(self.grade.passed) - self.most_passed
+        gained = sum(self.grade.passed) - sum(self.best_passed)
+        path, old, new = self._next_fix()
         # A right edit gains nothing where another fault had hidden its own.
-        mended = (self.program.files(self.faults[count:]) for count in range(1, len(self.faults)))
-        self.retrying = gained <= 0 and (self.files == self.best or self.files not in mended)
+        self.retrying = gained <= 0 and self.files != self.best | {path: self.best[path].replace(old, new)}
         if not self.retrying:
-            self.best, self.most_passed = dict(self.files), sum(self.grade.passed)
+            self.best, self.best_passed = dict(self.files), self.grade.passed
             # One more test is the edited function's own. Otherwise the count does not say which still fail.
             self.untested |= gained != 1
         elif self.files != self.best:
             self.tried.append(dict(self.files))
-
-    def _towards(self, files: Mapping[str, str]) -> tuple[str, str, str]:
-        """The `path`, `old` and `new` of the first edit on the way to these files."""
-        path = next(path for path, source in files.items() if source != self.files[path])
-        return path, *next_edit(self.files[path], files[path])
 
     def _edit(self, path: str, old: str, new: str) -> str:
         reason = explain(*function_at(self.files[path], old), self.shown_log, again=self.retrying)
@@ -150,10 +148,10 @@ class CodeRepair:
         # Two faults may share a place.
         worse = instead if beside == self.files else beside
         # With the row's own fault, or one that cancels it, the try is an edit that changes nothing.
-        if worse == self.files or sum(grade(self.program, worse).passed) > self.most_passed:
-            path, old, _ = self._towards(self.program.files())
+        if worse == self.files or sum(grade(self.program, worse).passed) > sum(self.best_passed):
+            path, old, _ = self._next_fix()
             return chat + self._played(self._edit(path, old, old))
-        return chat + self._played(self._edit(*self._towards(worse)))
+        return chat + self._played(self._edit(*towards(self.files, worse)))
 
     def _played(self, reply: str) -> list[dict]:
         return [as_message(reply), *cast(list[dict], self.step(reply).observation)]
@@ -204,7 +202,7 @@ class CodeRepair:
         """An episode often holds a right edit and a wrong one, and its reward does not say which was which."""
         if self.max_turns == 1 or (self.files == files and not self.refused):
             return None
-        if sum(self.grade.passed) > self.most_passed:
+        if sum(self.grade.passed) > sum(self.best_passed):
             return 1.0
         return -1.0 if sum(self.grade.passed) < passed or self.refused or self.files in self.tried else 0.0
 

@@ -1,7 +1,32 @@
 """The parts of a worked reply: the smallest edit that mends one fault, and the evidence for it."""
 
 import re
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
+
+from kit.tasks.repair.programs import Program
+
+# A `path`, with the `old` and the `new` text.
+Edit = tuple[str, str, str]
+
+
+def next_fix(program: Program, files: Mapping[str, str], passed: Sequence[bool]) -> Edit:
+    """It mends the first function that fails. One that passes is left alone, however it is worded."""
+    right = program.files()
+    for test, passes in zip(program.tests, passed, strict=True):
+        source = files[test.path]
+        have, want = (_definition(own, test.function) for own in (source, right[test.path]))
+        if not passes and have not in ("", want):
+            mended = source.replace(have, want)
+            old, new = next_edit(source, mended)
+            return (test.path, old, new) if source.replace(old, new) == mended else (test.path, have, want)
+    return towards(files, right)
+
+
+def towards(files: Mapping[str, str], wanted: Mapping[str, str]) -> Edit:
+    """The first edit on the way to the wanted files."""
+    path = next(path for path, source in wanted.items() if source != files[path])
+    return path, *next_edit(files[path], wanted[path])
 
 
 def next_edit(source: str, right: str) -> tuple[str, str]:
@@ -31,3 +56,8 @@ def explain(name: str, docstring: str, log: str, again: bool) -> str:
     failure = re.search(rf"^FAILED ({name}\(.*)", log, re.M)
     retry = [f"{name} needs a change that I have not tried."] * again
     return " ".join([*retry, f"{failure[1]}." if failure else f"Now {name}.", f"Its docstring says: {docstring}"])
+
+
+def _definition(source: str, function: str) -> str:
+    found = re.search(rf"^def {function}\(.*?(?=^\S|\Z)", source, re.M | re.S)
+    return found[0].rstrip() if found else ""
