@@ -78,6 +78,8 @@ def as_prompt(value: Any) -> Observation:
 def _message(item: Any) -> Message:
     rest = dict(item) if isinstance(item, dict) else {}
     role, content = _take(rest, _ROLE_KEYS), _take(rest, _TEXT_KEYS)
+    if rest.get("function_call"):
+        raise ValueError('a message has a "function_call". Write it as "tool_calls": [{"function": that call}]')
     if not isinstance(role, str) or (content is None and not rest.get("tool_calls")):
         raise ValueError(f'{item!r:.60} is no chat message, with a "role" and a "content"')
     if role.lower() not in _ROLES:

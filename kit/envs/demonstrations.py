@@ -2,18 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from kit.core.actions import content_text
-from kit.core.episodes import Message, Row, as_messages, bare, is_taught
+from kit.core.episodes import Message, Row, as_messages, bare
 from kit.core.errors import EnvUnavailable, KitError, say
 from kit.core.images import with_images
 from kit.data import as_prompt, load_rows, problem_ids, read_table
-from kit.data.chats import is_chat, parsed, without_nulls
-from kit.data.records import quoted
-from kit.envs.calls import as_message, calls_of, read_calls
-from kit.envs.schemas import Schema, schemas_in
+from kit.data.chats import is_chat, parsed
+from kit.envs.demonstrated_calls import as_played
+from kit.envs.schemas import schemas_in
 
 # Beside one of these, a column "answer" holds only the result.
 REPLY_COLUMNS = ("completion", "reply", "response", "output")
@@ -41,7 +39,7 @@ def load_demonstrations(source: Any, task: Any) -> list[Row]:
     for number, (row, chat, leak) in enumerate(zip(rows, chats, leaks, strict=True), 1):
         if not leak:
             tools = schemas_in(row) or (task.toolbox and task.toolbox.schemas(row))
-            chat = _with_results_in_order([_with_checked_calls(number, own, tools, bool(task.toolbox)) for own in chat])
+            chat = as_played(number, chat, tools, are_run=bool(task.toolbox))
             messages = chat if chat[0]["role"] == "system" else system + chat
             kept.append({"messages": messages} | ({"tools": tools} if tools else {}))
     return kept
@@ -53,7 +51,8 @@ def _chat(number: int, row: Row, written: Row) -> list[Message]:
     chats = [as_prompt(parsed(own)) for name, own in written.items() if name != "rejected" and is_chat(parsed(own))]
     ending = next((as_messages(chat) for chat in chats if as_messages(chat)[-1]["role"] == "assistant"), None)
     if prompt[-1]["role"] == "assistant":
-        return prompt
+        # The last reply may follow another.
+        return prompt + ending[-1:] if ending and ending[-2:-1] == prompt[-1:] != ending[-1:] else prompt
     if ending:
         return _continued(prompt, ending)
     if row.get("tool_calls"):
@@ -79,56 +78,6 @@ def _continued(prompt: list[Message], chat: list[Message]) -> list[Message]:
     # A template may have added to the question, and the chat may hold earlier ones.
     at = max(asked, key=lambda at: len(asked[at]) * (asked[at] in content_text(prompt[-1]["content"])))
     return (prompt[:-1] if len(prompt) > 1 and at == min(asked) else chat[:at]) + prompt[-1:] + chat[at + 1 :]
-
-
-def _with_checked_calls(number: int, message: Message, tools: list[Schema] | None, are_run: bool) -> Message:
-    schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools or ()}
-    if schemas and message["role"] == "assistant" and not message.get("tool_calls"):
-        message = _with_calls_read(number, message)
-    calls = calls_of(message)
-    for function in (call["function"] for call in calls):
-        name, given = function["name"], function["arguments"]
-        if schemas and name not in schemas and is_taught(message):
-            raise KitError(
-                f'Demonstration {number} calls "{name}", and its tools are {quoted(schemas)}. '
-                "Rename the call, or give the task that tool."
-            )
-        kept, required = without_nulls(given), schemas.get(name, {}).get("required", ())
-        function["arguments"] = {key: kept.get(key) for key in given if key in kept or key in required}
-        known = schemas.get(name, {}).get("properties", given)
-        if are_run and is_taught(message) and not set(required) <= function["arguments"].keys() <= set(known):
-            raise KitError(
-                f"Demonstration {number} calls {name} with {list(given)}, but it takes {list(known)} and needs "
-                f'{list(required)}. Mend the call, or give that reply "weight": 0 if it is a mistake to recover from.'
-            )
-    return message | {"tool_calls": calls} if calls else message
-
-
-def _with_calls_read(number: int, message: Message) -> Message:
-    """Calls that are written into the text would be taught unchecked, and not in the model's own format."""
-    text = content_text(message.get("content"))
-    calls = read_calls(text)
-    if not (error := next((call.error for call in calls if call.error), None)):
-        return message | as_message(text) if calls else message
-    if is_taught(message):
-        raise KitError(
-            f'Demonstration {number}: {error} Mend it, or give that reply "weight": 0 to keep it as a mistake.'
-        )
-    return message
-
-
-def _with_results_in_order(chat: list[Message]) -> list[Message]:
-    """Templates show no ids, so each result takes the place and the name of its call."""
-    ordered: list[Message] = []
-    for role, group in groupby(chat, lambda message: message["role"]):
-        messages, calls = list(group), calls_of(ordered[-1]) if ordered else []
-        if role == "tool" and len(messages) == len(calls):
-            ids = [call.get("id") for call in calls]
-            if all(message.get("tool_call_id") in ids for message in messages):
-                messages.sort(key=lambda message: ids.index(message.get("tool_call_id")))
-            messages = [own | {"name": call["function"]["name"]} for own, call in zip(messages, calls, strict=True)]
-        ordered += messages
-    return ordered
 
 
 def _shared_system(rows: list[Row]) -> list[Message]:

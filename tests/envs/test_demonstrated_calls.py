@@ -38,6 +38,7 @@ def result(content, id="a", **others):
 
 QUESTION, CALLING = user("Oslo?"), reply("", call(city="Oslo"))
 REST = [result("cold", name="weather"), reply("Cold.")]
+WRITTEN, WRAPPED = kit.envs.tool_call("weather", city="Oslo"), "<tool_response>\ncold\n</tool_response>"
 CHAT = [QUESTION, CALLING, *REST]
 
 
@@ -65,7 +66,10 @@ SAVED = {
     "Arrow's nulls": lambda: Dataset.from_list(
         [{"messages": CHAT}, {"messages": [user("Sum?"), reply("", call("add", a=1, b=2), call(city="a", days=2))]}]
     ),
-    "calls in the content": lambda: [[QUESTION, reply(kit.envs.tool_call("weather", city="Oslo")), *REST]],
+    "calls in the content": lambda: [[QUESTION, reply(WRITTEN), *REST]],
+    "the call in both places": lambda: [[QUESTION, CALLING | {"content": WRITTEN}, *REST]],
+    "a result as the user's": lambda: [[QUESTION, reply(WRITTEN), user(WRAPPED), REST[1]]],
+    "a result in tags": lambda: [[QUESTION, CALLING, result(WRAPPED), REST[1]]],
     "a result with no name": lambda: [[QUESTION, CALLING, result("cold"), REST[1]]],
 }
 
@@ -107,6 +111,10 @@ def test_a_reply_without_weight_is_context_alone(mark):
     assert ("forecast" in context, "weather" in text) == (True, True)
 
 
+def test_a_reply_that_follows_another_is_kept():
+    assert [text for _, text in taught([[QUESTION, reply("Hm."), reply("Cold.")]])] == ["Hm.", "Cold."]
+
+
 def test_a_required_null_stays():
     assert '{"city": null}' in taught(calling([call(city=None)]))[0][1]
 
@@ -145,3 +153,28 @@ def test_a_second_call_that_the_template_cannot_show_is_refused(family):
     both = reply("", call(id="a", city="Rome"), call(id="b", city="Oslo"))
     with pytest.raises(kit.KitError, match="takes one tool call a reply"):
         taught([[QUESTION, both, result("warm", "a"), result("icy", "b"), REST[1]]], family)
+
+
+def test_written_calls_keep_their_ids_and_a_draft_in_an_opened_thought_is_none():
+    calls = [json.dumps({"id": city, "name": "weather", "arguments": {"city": city}}) for city in ("Rome", "Oslo")]
+    text = f"{kit.envs.tool_call('draft')} No.</think>" + "".join(f"<tool_call>{own}</tool_call>" for own in calls)
+    context, _ = taught([[QUESTION, reply(text), result("icy", "Oslo"), result("warm", "Rome"), REST[1]]])[-1]
+    assert context.index("warm") < context.index("icy")
+
+
+@pytest.mark.parametrize(
+    ("turns", "message"),
+    [
+        ([reply(f"{WRITTEN}{WRAPPED}Cold.")], "each result a message of its own"),
+        ([reply(WRITTEN.replace("}}", '}}{"name": "add"}')), *REST], "tags of its own"),
+        ([reply(WRITTEN, call(city="Rome")), *REST], "differ from"),
+        ([CALLING, REST[1]], "0 tool results after a reply with 1 calls"),
+        ([CALLING, user("cold"), REST[1]], 'with the role "tool"'),
+        ([reply('{"name": "weather", "arguments": {"city": "Oslo"}}'), *REST], "1 tool results after a reply with 0"),
+        ([CALLING, REST[0], *REST], "2 tool results"),
+        ([reply(None, function_call=call()["function"]), *REST], 'Write it as "tool_calls"'),
+    ],
+)
+def test_calls_and_results_that_do_not_pair_up_are_refused(turns, message):
+    with pytest.raises(kit.KitError, match=message):
+        taught([[QUESTION, *turns]])

@@ -318,6 +318,33 @@ def test_a_tool_that_spoils_every_episode_is_named(tool, warning, advice, tiny_c
     assert (advice in str(run), run.metrics[0]["tools/call_frequency"] >= 1) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        (lambda: threading.Event().wait(1), "the tool push timed out"),
+        (lambda: [][0], "push gave {'error': 'list index"),
+    ],
+)
+def test_a_tool_that_fails_the_expert_is_named_before_a_model_is_loaded(fault, told):
+    class Button:
+        def reset(self, **row):
+            return "Push it."
+
+        def push(self) -> str:
+            """Push it."""
+            return fault()
+
+        def get_reward(self):
+            return False
+
+        def expert(self):
+            return tool_call("push")
+
+    task = kit.Task([{"n": n} for n in range(30)], environment_factory=Button, timeout=0.2, max_turns=2, dev=2)
+    (stop,) = (own for own in check_task(task).findings if own.level == "stop")
+    assert told in stop.message
+
+
 def test_a_tool_that_hangs_is_named_in_the_preflight(tiny_caller):
     hanging = functools.wraps(add)(lambda a, b: threading.Event().wait(1))
     rows = [{"prompt": f"Add {n} and 3.", "answer": n + 3} for n in range(30)]

@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -92,17 +93,25 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         return
     play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
+    if all(episode.lost for episode in gold):
+        yield Finding("stop", "outage", f"no episode of {name}.expert() could be scored: {gold[0].lost}.")
+        return
     if (rate := _success_rate(gold)) is not None and rate < 0.9:
-        yield Finding(
-            "stop" if rate < 0.5 else "warning",
-            "gold",
-            f"{name}.expert() succeeds in only {rate:.0%} of episodes. Mend it or step(), return success=True with "
-            f"the last kit.Step, and check that max_turns={task.max_turns} is enough.",
-        )
+        message = f"{name}.expert() succeeds in only {rate:.0%} of episodes. {_expert_remedy(task, gold)}"
+        yield Finding("stop" if rate < 0.5 else "warning", "gold", message)
         return
     worthless = {"an empty reply": "", "junk": JUNK}
     cheats = {label: play(*always([text]).values()) for label, text in worthless.items() if in_grammar(grammar, text)}
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
+
+
+def _expert_remedy(task: Task, gold: Plays) -> str:
+    turns = (pair for episode in gold if not episode.success for pair in pairwise(episode.turns))
+    if results := next((after.observation for turn, after in turns if turn.info.get("tool_errors")), None):
+        shown = "; ".join(f"{result['name']} gave {result['content']!s:.200}" for result in as_messages(results))
+        return f"Mend its call, or the tool: {shown}."
+    outcome = "the reward" if task.toolbox else "step(), return success=True with the last kit.Step"
+    return f"Mend it or {outcome}, and check that max_turns={task.max_turns} is enough."
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:
