@@ -27,6 +27,7 @@ class Call:
     name: str = "unknown"
     arguments: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
+    id: Any = field(default=None, repr=False, compare=False)
 
 
 def tool_call(name: str, /, **arguments: Any) -> str:
@@ -86,7 +87,7 @@ def call_at(text: str, start: int) -> tuple[Call, int]:
         json.dumps([found["name"], arguments], ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError) as error:
         return Call(error=f"The tool call is malformed: {error}."), start
-    return Call(found["name"], arguments), end
+    return Call(found["name"], arguments, id=found.get("id")), end
 
 
 def _parts(reply: str) -> tuple[str, str, list[Call]]:

@@ -155,6 +155,21 @@ def test_a_second_call_that_the_template_cannot_show_is_refused(family):
         taught([[QUESTION, both, result("warm", "a"), result("icy", "b"), REST[1]]], family)
 
 
+@pytest.mark.parametrize(
+    "results",
+    [
+        [{"role": "tool", "name": "add", "content": "three"}, {"role": "tool", "name": "weather", "content": "warm"}],
+        [
+            user(f'<tool_response>{{"name": "{name}", "content": "{text}"}}</tool_response>')
+            for name, text in (("add", "three"), ("weather", "warm"))
+        ],
+    ],
+)
+def test_results_without_ids_find_their_calls_by_name(results):
+    context, _ = taught([[QUESTION, reply(WRITTEN + kit.envs.tool_call("add", a=1, b=2)), *results, REST[1]]])[-1]
+    assert context.index("\nwarm\n") < context.index("\nthree\n")
+
+
 def test_written_calls_keep_their_ids_and_a_draft_in_an_opened_thought_is_none():
     calls = [json.dumps({"id": city, "name": "weather", "arguments": {"city": city}}) for city in ("Rome", "Oslo")]
     text = f"{kit.envs.tool_call('draft')} No.</think>" + "".join(f"<tool_call>{own}</tool_call>" for own in calls)
@@ -167,6 +182,9 @@ def test_written_calls_keep_their_ids_and_a_draft_in_an_opened_thought_is_none()
     [
         ([reply(f"{WRITTEN}{WRAPPED}Cold.")], "each result a message of its own"),
         ([reply(WRITTEN.replace("}}", '}}{"name": "add"}')), *REST], "tags of its own"),
+        ([reply(f"{WRAPPED}Cold.", call(city="Oslo"))], "each result a message of its own"),
+        ([reply(WRITTEN.replace("</tool_call>", '{"name": "add", "arguments": {}}'))], "tags of its own"),
+        ([reply("", call(id="a", city="A"), call(id="b", city="B")), REST[0], *REST], 'Mend each "tool_call_id"'),
         ([reply(WRITTEN, call(city="Rome")), *REST], "differ from"),
         ([CALLING, REST[1]], "0 tool results after a reply with 1 calls"),
         ([CALLING, user("cold"), REST[1]], 'with the role "tool"'),

@@ -321,18 +321,20 @@ def test_a_tool_that_spoils_every_episode_is_named(tool, warning, advice, tiny_c
 @pytest.mark.parametrize(
     ("fault", "told"),
     [
-        (lambda: threading.Event().wait(1), "the tool push timed out"),
-        (lambda: [][0], "push gave {'error': 'list index"),
+        (lambda n: threading.Event().wait(1), "the tool push timed out"),
+        (lambda n: threading.Event().wait(n % 2), "the tool push timed out"),
+        (lambda n: [][n], "calls of push failed, as with {'error': 'list index"),
     ],
 )
 def test_a_tool_that_fails_the_expert_is_named_before_a_model_is_loaded(fault, told):
     class Button:
-        def reset(self, **row):
+        def reset(self, n):
+            self.n = n
             return "Push it."
 
         def push(self) -> str:
             """Push it."""
-            return fault()
+            return fault(self.n)
 
         def get_reward(self):
             return False
@@ -340,9 +342,8 @@ def test_a_tool_that_fails_the_expert_is_named_before_a_model_is_loaded(fault, t
         def expert(self):
             return tool_call("push")
 
-    task = kit.Task([{"n": n} for n in range(30)], environment_factory=Button, timeout=0.2, max_turns=2, dev=2)
-    (stop,) = (own for own in check_task(task).findings if own.level == "stop")
-    assert told in stop.message
+    task = kit.Task([{"n": n} for n in range(30)], environment_factory=Button, timeout=0.2, max_turns=2, dev=8)
+    assert told in str(check_task(task))
 
 
 def test_a_tool_that_hangs_is_named_in_the_preflight(tiny_caller):

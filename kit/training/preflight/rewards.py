@@ -3,14 +3,14 @@
 import inspect
 import random
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from kit.core.actions import content_text
-from kit.core.episodes import Episode, Row, Turn, as_messages
+from kit.core.episodes import Episode, Row, Turn, as_messages, tools_of
 from kit.core.errors import EnvUnavailable
 from kit.envs.rollouts import open_game, play_all_fixed
 from kit.envs.task import Task, always
@@ -93,11 +93,18 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         return
     play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
-    if all(episode.lost for episode in gold):
-        yield Finding("stop", "outage", f"no episode of {name}.expert() could be scored: {gold[0].lost}.")
+    if lost := [episode.lost for episode in gold if episode.lost]:
+        message = f"{len(lost)} of {len(gold)} episodes of {name}.expert() could not be scored: {lost[0]}."
+        yield Finding("stop" if len(lost) == len(gold) else "warning", "outage", message)
+    if len(lost) == len(gold):
         return
+    yield from failing_tools(gold)
     if (rate := _success_rate(gold)) is not None and rate < 0.9:
-        message = f"{name}.expert() succeeds in only {rate:.0%} of episodes. {_expert_remedy(task, gold)}"
+        others = (
+            ", its tools or the reward" if task.toolbox else " or step(), return success=True with the last kit.Step"
+        )
+        message = f"{name}.expert() succeeds in only {rate:.0%} of episodes. Mend it{others}, "
+        message += f"and check that max_turns={task.max_turns} is enough."
         yield Finding("stop" if rate < 0.5 else "warning", "gold", message)
         return
     worthless = {"an empty reply": "", "junk": JUNK}
@@ -105,13 +112,23 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
 
 
-def _expert_remedy(task: Task, gold: Plays) -> str:
-    turns = (pair for episode in gold if not episode.success for pair in pairwise(episode.turns))
-    if results := next((after.observation for turn, after in turns if turn.info.get("tool_errors")), None):
-        shown = "; ".join(f"{result['name']} gave {result['content']!s:.200}" for result in as_messages(results))
-        return f"Mend its call, or the tool: {shown}."
-    outcome = "the reward" if task.toolbox else "step(), return success=True with the last kit.Step"
-    return f"Mend it or {outcome}, and check that max_turns={task.max_turns} is enough."
+def failing_tools(episodes: list[Episode]) -> Iterator[Finding]:
+    """Errors go back to the model, so a broken tool would else look like a weak one."""
+    results: dict[str, Counter[str]] = defaultdict(Counter)
+    for turn in (turn for episode in episodes for turn in episode.turns[1:]):
+        for message in as_messages(turn.observation):
+            if message.get("role") == "tool":
+                results[str(message.get("name"))][str(message.get("content"))] += 1
+    offered = [tool for episode in episodes for turn in episode.turns for tool in tools_of(turn.observation) or ()]
+    for name in sorted(results.keys() & {tool.get("function", tool).get("name") for tool in offered}):
+        if all(result.startswith("{'error': ") for result in results[name]):
+            error, _ = results[name].most_common(1)[0]
+            yield Finding(
+                "warning",
+                "tools",
+                f"all {results[name].total()} calls of {name} failed, as with {error:.200}. "
+                "Mend the tool if the fault is its own, or else show right calls in demonstrations=.",
+            )
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import groupby
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kit.core.episodes import Episode, as_messages, tools_of
+from kit.core.episodes import Episode
 from kit.core.errors import say
 from kit.core.hardware import GIB
 from kit.engine.planning import Plan
@@ -27,6 +27,7 @@ from kit.training.loss import per_token
 from kit.training.metrics import describe, free_in
 from kit.training.optimiser import backward
 from kit.training.preflight.findings import Finding, excerpt
+from kit.training.preflight.rewards import failing_tools
 from kit.training.sft import lessons_for
 
 # How many groups must all score alike before the run is stopped.
@@ -76,7 +77,7 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     if figures["success"] is None:
         remedy = "Pass success= to the task" if config.task.scorer else "Return kit.Step(..., success=True or False)"
         yield Finding("ok", "success", f"not known, so the result is judged by the reward. {remedy} for a rate.")
-    yield from _failing_tools(episodes)
+    yield from failing_tools(episodes)
     if figures.get("out_of_room", 0) > OFTEN_OUT_OF_ROOM:
         yield Finding("warning", "context", f"{figures['out_of_room']:.0%} of episodes {OUT_OF_ROOM_REMEDY}")
     yield _signal(episodes, figures, config, policy, is_supervised)
@@ -92,25 +93,6 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
     else:
         yield Finding("ok", "cut off", f"{figures['cut_off']:.0%} of replies")
     yield _cost(seconds, config.most_steps, config.minutes, policy.plan)
-
-
-def _failing_tools(episodes: list[Episode]) -> Iterator[Finding]:
-    """Errors go back to the model, so a broken tool would else look like a weak one."""
-    results: dict[str, Counter[str]] = defaultdict(Counter)
-    for turn in (turn for episode in episodes for turn in episode.turns[1:]):
-        for message in as_messages(turn.observation):
-            if message.get("role") == "tool":
-                results[str(message.get("name"))][str(message.get("content"))] += 1
-    offered = [tool for episode in episodes for turn in episode.turns for tool in tools_of(turn.observation) or ()]
-    for name in sorted(results.keys() & {tool.get("function", tool).get("name") for tool in offered}):
-        if all(result.startswith("{'error': ") for result in results[name]):
-            error, _ = results[name].most_common(1)[0]
-            yield Finding(
-                "warning",
-                "tools",
-                f"all {results[name].total()} calls of {name} failed, as with {error:.200}. "
-                "Mend the tool if the fault is its own, or else show right calls in demonstrations=.",
-            )
 
 
 def _cost(seconds: float, steps: int | None, minutes: float | None, plan: Plan) -> Finding:
