@@ -30,8 +30,8 @@ def as_played(number: int, chat: list[Message], tools: list[Schema] | None, are_
         elif are_run and is_taught(message):
             raise KitError(
                 f"Demonstration {number} has {len(results)} tool results after a reply with {len(calls)} calls, its "
-                f"message {after}. Put "
-                'each call in "tool_calls" or between <tool_call> tags, and its result next, with the role "tool".'
+                f'message {after}. Put each call in "tool_calls" or between <tool_call> tags, and its result next, '
+                'with the role "tool".'
             )
     return chat
 

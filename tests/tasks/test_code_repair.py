@@ -118,7 +118,8 @@ def test_some_training_rows_open_after_a_wrong_edit_and_the_expert_tries_again(l
         episode = play_fixed(task, row, lambda env, row: env.expert())
         *_, wrong, answer = episode.turns[0].observation
         (edit,) = (call["function"]["arguments"] for call in wrong["tool_calls"])
-        assert (episode.success, answer["role"]) == (True, "tool")
+        assert (wrong["tool_calls"][0]["function"]["name"], answer["role"]) == ("edit_file", "tool")
+        assert episode.success
         assert episode.reward > 1.2
         replies = [turn.text for turn in episode.turns]
         if edit["old"] != edit["new"]:

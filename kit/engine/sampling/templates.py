@@ -5,6 +5,7 @@ The result is the tokenizer's own template, so the saved model prompts as it did
 
 import datetime
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ class Template:
             self.lacks(feature)
         if roles[0] == "system" or self._lacks.get("tools"):
             self.lacks("system")
-        if any(len(message.get("tool_calls") or ()) > 1 for message in messages) and not self._shows_a_second_call():
+        if any(len(message.get("tool_calls") or ()) > 1 for message in messages) and not self._shows_a_second_call:
             raise KitError(
                 "The model's chat template takes one tool call a reply, and a reply has several. Give each call an "
                 "assistant's message of its own, followed by its result, or choose another model."
@@ -86,11 +87,8 @@ class Template:
     def lacks(self, feature: str) -> bool:
         """Whether the model's own template cannot show this. If so, the fix is put in."""
         if feature not in self._lacks:
-            shown = ""
-            with suppress(TemplateError, TypeError, ValueError):
-                shown = self._apply(*_PROBES[feature])
             # The fix for tools asks for calls in its own format.
-            self._lacks[feature] = MARK not in shown or (feature == "calls" and self.lacks("tools"))
+            self._lacks[feature] = not self._shows(*_PROBES[feature]) or (feature == "calls" and self.lacks("tools"))
             self._install()
         return self._lacks[feature]
 
@@ -98,11 +96,15 @@ class Template:
         options |= self._clock | {"tools": tools or None, "add_generation_prompt": True}
         return self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
 
+    def _shows(self, messages: list[Message], tools: Any) -> bool:
+        with suppress(TemplateError, TypeError, ValueError):
+            return MARK in self._apply(messages, tools)
+        return False
+
+    @cached_property
     def _shows_a_second_call(self) -> bool:
         both = calling("f") | {"tool_calls": calling("f", "?")["tool_calls"] + calling("f")["tool_calls"]}
-        with suppress(TemplateError, TypeError, ValueError):
-            return MARK in self._apply([QUESTION, both, QUESTION], None)
-        return False
+        return self._shows([QUESTION, both, QUESTION], None)
 
     def _is_switch(self, name: str) -> bool:
         with suppress(TemplateError, TypeError, ValueError):

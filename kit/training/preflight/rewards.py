@@ -3,14 +3,13 @@
 import inspect
 import random
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from kit.core.actions import content_text
-from kit.core.episodes import Episode, Row, Turn, as_messages, tools_of
+from kit.core.episodes import Episode, Row, Turn, as_messages
 from kit.core.errors import EnvUnavailable
 from kit.envs.rollouts import open_game, play_all_fixed
 from kit.envs.task import Task, always
@@ -19,6 +18,7 @@ from kit.rewards.form import in_grammar
 from kit.rewards.gold import JUNK, SLACK, Form, is_matcher, prompt_text, texts_in
 from kit.rewards.judging import Judge
 from kit.rewards.learned import RewardModel
+from kit.training.preflight.episodes import failing_tools, outages
 from kit.training.preflight.findings import Finding, excerpt
 
 ROWS_TRIED = 24
@@ -93,10 +93,8 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
         return
     play = partial(play_all_fixed, task, rows)
     gold = play(lambda env, row: env.expert())
-    if lost := [episode.lost for episode in gold if episode.lost]:
-        message = f"{len(lost)} of {len(gold)} episodes of {name}.expert() could not be scored: {lost[0]}."
-        yield Finding("stop" if len(lost) == len(gold) else "warning", "outage", message)
-    if len(lost) == len(gold):
+    yield from outages(gold, f"episodes of {name}.expert()")
+    if all(episode.lost for episode in gold):
         return
     yield from failing_tools(gold)
     if (rate := _success_rate(gold)) is not None and rate < 0.9:
@@ -110,25 +108,6 @@ def _check_environment(task: Task, rows: list[Row]) -> Iterator[Finding]:
     worthless = {"an empty reply": "", "junk": JUNK}
     cheats = {label: play(*always([text]).values()) for label, text in worthless.items() if in_grammar(grammar, text)}
     yield from _compare(gold, cheats, {label: play(policy) for label, policy in task.baselines.items()}, f"{name}.step")
-
-
-def failing_tools(episodes: list[Episode]) -> Iterator[Finding]:
-    """Errors go back to the model, so a broken tool would else look like a weak one."""
-    results: dict[str, Counter[str]] = defaultdict(Counter)
-    for turn in (turn for episode in episodes for turn in episode.turns[1:]):
-        for message in as_messages(turn.observation):
-            if message.get("role") == "tool":
-                results[str(message.get("name"))][str(message.get("content"))] += 1
-    offered = [tool for episode in episodes for turn in episode.turns for tool in tools_of(turn.observation) or ()]
-    for name in sorted(results.keys() & {tool.get("function", tool).get("name") for tool in offered}):
-        if all(result.startswith("{'error': ") for result in results[name]):
-            error, _ = results[name].most_common(1)[0]
-            yield Finding(
-                "warning",
-                "tools",
-                f"all {results[name].total()} calls of {name} failed, as with {error:.200}. "
-                "Mend the tool if the fault is its own, or else show right calls in demonstrations=.",
-            )
 
 
 def _check_functions(task: Task, rows: list[Row]) -> Iterator[Finding]:

@@ -26,8 +26,8 @@ from kit.training.loop import sample_groups
 from kit.training.loss import per_token
 from kit.training.metrics import describe, free_in
 from kit.training.optimiser import backward
+from kit.training.preflight.episodes import failing_tools, outages
 from kit.training.preflight.findings import Finding, excerpt
-from kit.training.preflight.rewards import failing_tools
 from kit.training.sft import lessons_for
 
 # How many groups must all score alike before the run is stopped.
@@ -57,14 +57,8 @@ def check_by_trial(config: Config, policy: Policy) -> Iterator[Finding]:
         if attempt == 1:
             say(f"No group differs in reward yet. Trying up to {GROUPS_TO_CONDEMN}.")
         episodes += _sample(config, policy, attempt)
-    lost = Counter(episode.lost for episode in episodes if episode.lost)
-    if lost:
-        yield Finding(
-            "stop" if lost.total() == len(episodes) else "warning",
-            "outage",
-            f"{lost.total()} of {len(episodes)} episodes could not be scored: {lost.most_common(1)[0][0]}.",
-        )
-    if lost.total() == len(episodes):
+    yield from outages(episodes)
+    if all(episode.lost for episode in episodes):
         return
     if failures := Counter(episode.failure for episode in episodes if episode.failure):
         yield Finding(
