@@ -1,6 +1,7 @@
 """The same GRPO steps, taken by the kit, by stock Unsloth and by stock TRL. A process holds one of them."""
 
 import random
+import sys
 import tempfile
 import time
 from functools import partial, partialmethod
@@ -12,6 +13,7 @@ import kit
 from benchmarks.workloads import GROUP, GSM8K, PROMPTS, RANK, WORKS, Work, prompts, words
 from kit.core.hardware import GIB
 from kit.engine.families import PROJECTIONS
+from kit.engine.models import import_stack
 
 GPU = torch.cuda.is_available()
 # A slow peer takes no further step after this long.
@@ -68,6 +70,9 @@ class Kit:
         task = kit.Task(rows, env=env, test=0, dev=0, **limits)
         sizes = {"lora_rank": RANK, "group_size": GROUP, "prompts_per_step": PROMPTS}
         plan = kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)
+        if self.hardware and import_stack(plan):
+            # It decides by this whether a family that overflows float16 gets its mixture of precisions.
+            vars(sys.modules["unsloth.models._utils"])["SUPPORTS_BFLOAT16"] = False
         _reset_peak()
         with tempfile.TemporaryDirectory() as folder:
             metrics = kit.train(task, plan, output_dir=folder, steps=steps, check=False, **PLAIN_GRPO).metrics

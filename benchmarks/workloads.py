@@ -47,6 +47,11 @@ SHAPES = {
     "OLMoE-7B": Shape("olmoe", 2048, 1024, 16, 16, 16, 128, 50304, False),
     "Phi-2": Shape("phi", 2560, 10240, 32, 32, 32, 80, 51200, False),
     "Phi-3-mini": Shape("phi3", 3072, 8192, 32, 32, 32, 96, 32064, False),
+    "Qwen3-VL-2B": Shape("qwen3_vl", 2048, 6144, 28, 16, 8, 128, 151936, True),
+    # The first layers of models that no T4 holds whole.
+    "Mixtral-2-layers": Shape("mixtral", 4096, 14336, 2, 32, 8, 128, 32000, False),
+    "Qwen3-MoE-6-layers": Shape("qwen3_moe", 2048, 6144, 6, 32, 4, 128, 151936, False),
+    "gpt-oss-4-layers": Shape("gpt_oss", 2880, 2880, 4, 64, 8, 64, 201088, False),
 }
 # What a shape does not say, where the config's default is another model's.
 _LAYOUTS: dict[str, dict[str, Any]] = {
@@ -55,8 +60,11 @@ _LAYOUTS: dict[str, dict[str, Any]] = {
         "num_kv_shared_layers": 20,
         "use_double_wide_mlp": True,
     },
+    "Granite-2B": {"attention_multiplier": 1 / 64},
     "LFM2-1.2B": {"full_attn_idxs": [2, 5, 8, 10, 12, 14]},
+    "gpt-oss-4-layers": {"num_local_experts": 32},
 }
+_TOWERS = {"Qwen3-VL-2B": {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "out_hidden_size": 2048}}
 # A word is a token, and the template adds two to a message.
 _TEMPLATE = "{% for m in messages %}{{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}<reply>{% endif %}"
 _WORDS = [first + second for first in ascii_letters for second in ascii_letters]
@@ -80,8 +88,7 @@ def config_of(name: str) -> Any:
     from transformers import AutoConfig
 
     shape = SHAPES[name]
-    return AutoConfig.for_model(
-        shape.family,
+    text = dict(
         hidden_size=shape.hidden,
         intermediate_size=shape.intermediate,
         num_hidden_layers=shape.layers,
@@ -96,13 +103,16 @@ def config_of(name: str) -> Any:
         eos_token_id=1,
         **_LAYOUTS.get(name, {}),
     )
+    if name in _TOWERS:
+        text = {"text_config": text, "vision_config": _TOWERS[name], "tie_word_embeddings": shape.tied}
+    return AutoConfig.for_model(shape.family, **text)
 
 
 def build_model(name: str, folder: Path) -> None:
     """Random weights almost never write the end token, so every reply has its full length."""
     import torch
     from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
     shape = SHAPES[name]
     # A byte-level BPE, because transformers rebuilds a Qwen2 model's tokenizer as one, whatever it was saved as.
@@ -114,6 +124,11 @@ def build_model(name: str, folder: Path) -> None:
     special = {"eos_token": "<end>", "pad_token": "<pad>", "unk_token": "<pad>", "extra_special_tokens": ["<reply>"]}
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=_TEMPLATE, **special)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = AutoModelForCausalLM.from_config(config_of(name), dtype=torch.bfloat16)
+        kind = AutoModelForImageTextToText if name in _TOWERS else AutoModelForCausalLM
+        model = kind.from_config(config_of(name), dtype=torch.bfloat16)
+    for own, weight in model.named_parameters():
+        if shape.family == "gemma4_text" and own.endswith("q_norm.weight"):
+            # Gemma 4 leaves attention's scale to these weights. At one, rounding alone would decide where a head looks.
+            weight.data /= len(weight) ** 0.5
     model.save_pretrained(folder, max_shard_size="5GB")
     tokenizer.save_pretrained(folder)

@@ -13,23 +13,35 @@ PROJECTIONS = [*ATTENTION, "gate_proj", "up_proj", "down_proj"]
 class Family(NamedTuple):
     tier: Tier = "reference"
     overflows_float16: bool = False
-    # The name of the module that some layers have in place of attention.
+    # The bytes that its own layers keep for the backward pass, for each of Llama's activations: in 16 bits, where some
+    # are float32 all the same, and in float32. Counted on a few layers of a real width.
+    kept_bytes: tuple[float, float] = (2.5, 3.8)
+    # The name of the module that some layers have in place of attention, and its share of those bytes.
     recurrent: str = ""
-    # What its own layers keep for the backward pass, as a multiple of Llama's. Counted on small models;
-    # Qwen3.5's is fitted to the peak of a 4B shape.
-    activations: float = 1.0
+    unshared: float = 0.0
+    # The name of an embedding table that is most of the model, and so stays in bfloat16 when the rest is float32.
+    large_table: str = ""
 
 
 _KINDS = {
     ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite"): Family("fused"),
     ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl"): Family("fused"),
-    ("phi", "phi3", "ministral", "ministral3", "mistral3", "qwen3_vl"): Family("generic", activations=1.1),
-    ("mixtral", "olmoe"): Family("generic", activations=1.4),
-    ("qwen3_moe",): Family("generic", overflows_float16=True, activations=1.4),
-    ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, activations=1.5),
-    ("gemma4", "gemma4_text"): Family("generic", overflows_float16=True, activations=1.7),
-    ("qwen3_5", "qwen3_5_text"): Family("generic", overflows_float16=True, recurrent="linear_attn", activations=3.1),
-    ("lfm2",): Family("generic", recurrent="conv", activations=1.1),
+    ("ministral", "ministral3", "mistral3"): Family("generic"),
+    # A GPU's autocast widens its GELU.
+    ("phi",): Family("generic", kept_bytes=(3.6, 4.2)),
+    ("phi3",): Family("generic", kept_bytes=(2.2, 3.8)),
+    ("qwen3_vl",): Family("generic", kept_bytes=(2.8, 4.1)),
+    ("mixtral",): Family("generic", kept_bytes=(1.9, 3.2)),
+    ("olmoe",): Family("generic", kept_bytes=(2.9, 4.7)),
+    ("qwen3_moe",): Family("generic", overflows_float16=True, kept_bytes=(3.1, 4.8)),
+    ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, kept_bytes=(3.0, 4.4)),
+    ("gemma4", "gemma4_text"): Family(
+        "generic", overflows_float16=True, kept_bytes=(3.0, 4.8), large_table="embed_tokens_per_layer"
+    ),
+    ("qwen3_5", "qwen3_5_text"): Family(
+        "generic", overflows_float16=True, kept_bytes=(7.3, 9.9), recurrent="linear_attn", unshared=0.67
+    ),
+    ("lfm2",): Family("generic", kept_bytes=(2.5, 4.3), recurrent="conv", unshared=0.15),
 }
 FAMILIES = {name: family for names, family in _KINDS.items() for name in names}
 

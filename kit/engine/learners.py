@@ -16,7 +16,7 @@ from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.head import token_logprobs
 from kit.engine.fast.tree import Segment, Tree
 from kit.engine.fast.update import hidden_states
-from kit.engine.planning import LOGIT_ROWS
+from kit.engine.memory import LOGIT_ROWS
 from kit.engine.sampling.distribution import FORBIDDEN, constrain, tempered, to_device
 from kit.engine.vision import Vision, model_inputs
 
@@ -156,11 +156,6 @@ def _one_at_a_time(jobs: Sequence[tuple[Callable[[torch.Tensor], torch.Tensor], 
     return torch.cat([*results, jobs[-1][0](jobs[-1][1])])
 
 
-def _padded_packs(sequences: list[TokenSequence], tokens: int) -> list[list[TokenSequence]]:
-    size = max(1, tokens // max(len(sequence.ids) for sequence in sequences))
-    return [sequences[start : start + size] for start in range(0, len(sequences), size)]
-
-
 def _prepare_layers(model: Any, checkpointing: bool) -> None:
     """For a backward pass through the model's own layers, which transformers checkpoints only in training mode."""
     if not torch.is_grad_enabled():
@@ -179,7 +174,8 @@ class ReferenceLearner(Learner):
         self.model, self.vision = model, vision
 
     def packs(self, sequences: list[TokenSequence]) -> list[list[TokenSequence]]:
-        return _padded_packs(sequences, 0 if self.vision else self.pack_tokens)
+        size = 1 if self.vision else max(1, self.pack_tokens // max(len(sequence.ids) for sequence in sequences))
+        return [sequences[start : start + size] for start in range(0, len(sequences), size)]
 
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
         _prepare_layers(self.model, self.checkpointing)
@@ -208,13 +204,17 @@ class TreeLearner(Learner):
         for sequence in sequences:
             inputs = sequence.ids[:-1]
             known = tree.find(inputs)
-            if not packs or (len(known) < len(inputs) and len(tree) + len(inputs) - len(known) > self.pack_tokens):
+            if not packs or self._overfills([*packs[-1], sequence], len(tree), len(inputs) - len(known)):
                 packs.append([])
                 tree, known = Tree(), []
             tree.extend(known, inputs[len(known) :])
             packs[-1].append(sequence)
         # The last pack is the one that need not be computed twice, so it should be a full one.
         return packs[::-1]
+
+    def _overfills(self, pack: list[TokenSequence], nodes: int, added: int) -> bool:
+        """Whether the pack is too large with its last sequence, which adds so many nodes."""
+        return added > 0 and nodes + added > self.pack_tokens
 
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
         tree = Tree()
@@ -234,9 +234,12 @@ class TreeLearner(Learner):
 class GenericLearner(TreeLearner):
     decoder: GenericDecoder
 
-    def packs(self, sequences: list[TokenSequence]) -> list[list[TokenSequence]]:
-        # Recurrent layers keep activations for each sequence, whatever it shares.
-        return _padded_packs(sequences, self.pack_tokens) if self.decoder.recurrent else super().packs(sequences)
+    def _overfills(self, pack: list[TokenSequence], nodes: int, added: int) -> bool:
+        if not (unshared := self.decoder.family.unshared):
+            return super()._overfills(pack, nodes, added)
+        # Recurrent layers keep activations for each padded sequence, whatever it shares.
+        padded = len(pack) * max(len(sequence.ids) - 1 for sequence in pack)
+        return (1 - unshared) * (nodes + added) + unshared * padded > self.pack_tokens
 
     def states(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:
         _prepare_layers(self.decoder.model, self.checkpointing)

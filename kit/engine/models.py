@@ -6,14 +6,16 @@ import math
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from kit.core.errors import KitError, say
 from kit.engine.adapters import SCALE
-from kit.engine.families import PROJECTIONS
+from kit.engine.families import PROJECTIONS, family_of
 from kit.engine.planning import Plan
 from kit.engine.sampling.templates import NO_TEMPLATE
 from kit.engine.shapes import CPU_VISION_MODEL, Shape, config_path, read_shape
@@ -180,6 +182,12 @@ def _with_unsloth(
     )
 
 
+def _keep_narrow(table: str, _: Any, name: str, module: Any) -> None:
+    """Before its weights are read: in float32 they would not fit in Colab's RAM on their way to the GPU."""
+    if name == table and module.weight.dtype == torch.float32:
+        module.bfloat16().register_forward_hook(lambda _, __, rows: rows.float())
+
+
 def _with_peft(plan: Plan, shape: Shape, revision: str | None, seed: int) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
@@ -188,9 +196,9 @@ def _with_peft(plan: Plan, shape: Shape, revision: str | None, seed: int) -> Any
     options: dict[str, Any] = {"dtype": dtype, "revision": revision, "device_map": {"": plan.device}}
     if plan.load_in_4bit:
         options["quantization_config"] = _four_bits(plan, shape)
-    model = (AutoModelForImageTextToText if shape.tower else AutoModelForCausalLM).from_pretrained(
-        plan.model, **options
-    )
+    kind = AutoModelForImageTextToText if shape.tower else AutoModelForCausalLM
+    with register_module_module_registration_hook(partial(_keep_narrow, family_of(shape.family).large_table)):
+        model = kind.from_pretrained(plan.model, **options)
     torch.manual_seed(seed)
     targets = shape.lora_targets or "all-linear"
     if shape.tower:

@@ -11,6 +11,7 @@ from kit.core.errors import KitError
 from kit.core.hardware import GIB, Hardware, detect
 from kit.core.options import Dtype, check_options
 from kit.engine.families import family_of
+from kit.engine.memory import WIDEST_WAVE, peak_bytes, unshared, weight_bytes
 from kit.engine.shapes import (
     CPU_MODEL,
     CPU_VISION_MODEL,
@@ -26,16 +27,12 @@ from kit.envs.task import Task
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
 ROOMY_GIB = 38
 IMAGE_SIDES = {"small": 512, "standard": 1024}
-# Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
-LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
 # Where the update waits for kernel launches, one checkpointed pack this long beats short ones in time and memory.
 LONG_PACK = 4608
 # Up to this size, that is. A larger model's arithmetic hides the launches, and checkpointing would add to it.
 LAUNCH_BOUND_MODEL = 9e9
-# Completions that are sampled side by side. Their logits are all in memory at once.
-WIDEST_WAVE = 256
 AMPLE_CACHE_BYTES = 3 * GIB // 4
 # The allocator's fragments and CUDA's workspaces, which the estimate leaves out.
 USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
@@ -43,6 +40,7 @@ USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
 CACHE_SHARE = 0.85
 AS_ASKED = "as you asked"
 _FELL_BACK = "the fast one cannot be used with this model here"
+_NO_4_BIT = "Its 4-bit experts overflow without bfloat16, which an L4 or an A100 has."
 _SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
 
 
@@ -123,6 +121,8 @@ def plan(
     if chosen is None:
         fitting = _largest_default(hardware, task, {})
         remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions."
+        if _overflows_in_4_bit(shape, hardware):
+            remedy = f"{_NO_4_BIT} {remedy}"
         if overrides:
             remedy += f" Or leave {', '.join(overrides)} to the plan."
         raise KitError(f"{model} needs at least {options[-1].estimated_gib:.1f} GiB, too much for {hardware}. {remedy}")
@@ -192,11 +192,11 @@ class _Lengths:
             held_out=max(len(task.test), len(task.dev)),
         )
 
-    def tokens(self, episodes: int, group: int, sharing: bool) -> int:
-        if not sharing:
-            return episodes * (self.prompt + self.written)
+    def tokens(self, episodes: int, group: int, unshared: float) -> int:
         groups = math.ceil(episodes / group)
-        return self.shared + groups * (self.prompt - self.shared) + min(episodes, groups * self.variety) * self.written
+        prompts = self.shared + groups * (self.prompt - self.shared)
+        distinct = prompts + min(episodes, groups * self.variety) * self.written
+        return math.ceil(distinct + unshared * (episodes * (self.prompt + self.written) - distinct))
 
 
 def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, overrides: dict[str, Any]) -> list[Plan]:
@@ -206,6 +206,10 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
+    if overrides.get("load_in_4bit") and _overflows_in_4_bit(shape, hardware):
+        raise KitError(
+            f"{model} cannot be loaded in 4-bit on {hardware.name}. {_NO_4_BIT} Choose another model or GPU."
+        )
     preset = "small" if shape.parameters < SMALL_MODEL else "standard"
     # For a task without pictures, a vision-language model is loaded as its language model.
     sees = shape.tower and (task is None or task.images or "image_side" in overrides)
@@ -219,7 +223,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     unit = math.lcm(group, overrides.get("batch_size", 1)) // group
     prompts = math.ceil(overrides.get("prompts_per_step", _step_width(hardware, preset, lengths)) / unit) * unit
     options = []
-    precisions = (False, True) if hardware.is_gpu else (False,)
+    precisions = (False, True) if hardware.is_gpu and not _overflows_in_4_bit(shape, hardware) else (False,)
     for four_bit in [overrides["load_in_4bit"]] if "load_in_4bit" in overrides else precisions:
         draft = Plan(
             model=model,
@@ -254,6 +258,11 @@ def _step_width(hardware: Hardware, preset: str, lengths: _Lengths) -> int:
     return 32 if tokens <= 64 else 16 if tokens <= 256 else 8
 
 
+def _overflows_in_4_bit(shape: Shape, hardware: Hardware) -> bool:
+    """Only Unsloth quantises experts, and without bfloat16 it multiplies them in float16, whatever it is asked."""
+    return shape.family == "gpt_oss" and hardware.is_gpu and not hardware.has_bfloat16
+
+
 def _suits_unsloth(draft: Plan, shape: Shape) -> bool:
     if not draft.hardware.is_gpu:
         return False
@@ -280,8 +289,9 @@ def _against_fast_path(draft: Plan, shape: Shape) -> str | None:
 def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) -> list[Plan]:
     """The draft with smaller and smaller batches, then with gradient checkpointing, then with the least KV cache."""
     group, step = draft.group_size, draft.group_size * draft.prompts_per_step
-    sharing = draft.fast_path and not family_of(shape.family).recurrent
-    tokens = partial(lengths.tokens, group=group, sharing=sharing)
+    sharing = not unshared(draft, shape)
+    tokens = partial(lengths.tokens, group=group, unshared=unshared(draft, shape))
+    cached = partial(lengths.tokens, group=group, unshared=0 if sharing else 1)
     # A group's prompt is paid for once a pack, so a long prompt earns a longer pack.
     longest = max(FULL_PACK[draft.device], 2 * lengths.prompt)
     sizes = [size for size in range(step, 0, -1) if step % size == 0 and (size % group == 0 or group % size == 0)]
@@ -291,19 +301,19 @@ def _sized(draft: Plan, shape: Shape, lengths: _Lengths, fixed: dict[str, Any]) 
     sizes = [size for size in sizes if tokens(size) <= longest] or [1]
     if "batch_size" in fixed:
         sizes = checkpointed = [fixed["batch_size"]]
-    wanted = tokens(step)
+    wanted = cached(step)
     if lengths.turns > 1:
         # Each turn reuses the prefixes of the one before.
         wanted = max(wanted, AMPLE_CACHE_BYTES // (4 * shape.cache_values()))
     if draft.hardware.is_gpu and sharing:
         # A wide wave is nearly free on a GPU, and an evaluation's episodes have a prompt each.
-        wanted = max(wanted, tokens(min(lengths.held_out, WIDEST_WAVE), group=1))
+        wanted = max(wanted, cached(min(lengths.held_out, WIDEST_WAVE), group=1))
     # Freeing the cache means recording the CUDA graphs again, which is nothing beside a large model's step.
     large = draft.hardware.is_gpu and shape.parameters > LARGE_MODEL and 2 * wanted * shape.cache_values() > GIB / 2
     keeps = (False,) if large else (True, False)
-    room = {True: wanted, False: tokens(group)}
+    room = {True: wanted, False: cached(group)}
     ways = [(size, False, keep, room[keep]) for size in sizes for keep in keeps]
-    ways += [(size, True, False, room[False]) for size in checkpointed] + [(sizes[-1], True, False, tokens(1))]
+    ways += [(size, True, False, room[False]) for size in checkpointed] + [(sizes[-1], True, False, cached(1))]
     if _is_launch_bound(draft, shape) and long > sizes[0] and not fixed:
         ways.insert(0, (long, True, keeps[0], room[keeps[0]]))
     options = []
@@ -326,7 +336,7 @@ def _is_launch_bound(option: Plan, shape: Shape) -> bool:
 
 def _estimated(option: Plan, shape: Shape, cache_tokens: int) -> Plan:
     option = replace(option, cache_tokens=cache_tokens)
-    return replace(option, estimated_gib=round(_peak_bytes(option, shape) / GIB, 2))
+    return replace(option, estimated_gib=round(peak_bytes(option, shape) / GIB, 2))
 
 
 def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
@@ -335,39 +345,9 @@ def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
     return "float16" if hardware.is_gpu and not family_of(shape.family).overflows_float16 else "float32"
 
 
-def _peak_bytes(option: Plan, shape: Shape) -> float:
-    """The peak of allocated bytes: what stays, and the larger of sampling and the update."""
-    width = 4 if option.dtype == "float32" else 2
-    adapter = shape.adapter_parameters(option.lora_rank)
-    # Float32 weights, Adam's two moments, and the sampler's padded copy.
-    resident = _weight_bytes(option, shape, width) + adapter * (12 + 2 * width)
-    if option.load_in_4bit:
-        resident += 2 * shape.hidden * shape.intermediate * width
-        # The decode kernel's unpacked scales.
-        by_kernel = option.fast_path and shape.tier == "fused" and option.hardware.has_bfloat16
-        resident += shape.layer_parameters / 64 * width * by_kernel
-    cache = option.cache_tokens * shape.cache_values() * width
-    layer = shape.layer_activations(option.fast_path, option.unsloth)
-    kept = shape.layers * (shape.hidden if option.gradient_checkpointing else layer) + 2 * layer
-    logit_rows = min(LOGIT_ROWS[option.device], option.pack_tokens) if option.fast_path else option.pack_tokens
-    update = adapter * 4 + option.pack_tokens * kept * width + logit_rows * shape.vocabulary * 13
-    sampling = (
-        (WIDEST_WAVE if option.fast_path else option.group_size * option.prompts_per_step) * shape.vocabulary * 16
-    )
-    return resident + max(cache + sampling, update + (cache if option.keep_cache else 0))
-
-
-def _weight_bytes(option: Plan, shape: Shape, width: int) -> float:
-    if option.unsloth and not option.hardware.has_bfloat16 and family_of(shape.family).overflows_float16:
-        # Asked for float32, Unsloth keeps float16 weights and widens only what overflows.
-        width = 2
-    four_bit = option.load_in_4bit and (option.unsloth or not shape.experts)
-    return shape.weight_bytes(width, four_bit) - (0 if option.image_side else shape.tower * width)
-
-
 def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
     bits = 32 if chosen.dtype == "float32" else 16
-    full = _weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
+    full = weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
     if not hardware.is_gpu:
         precision = "there is no GPU"
     elif chosen.load_in_4bit:

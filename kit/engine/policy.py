@@ -157,19 +157,19 @@ class Policy:
     def _take_fast_path(self) -> bool:
         """Whether there is one that agrees with the reference here."""
         plan, fused = self.plan, self.shape.tier == "fused"
-        dtype, recurrent = getattr(torch, plan.dtype), family_of(self.shape.family).recurrent
+        dtype, family = getattr(torch, plan.dtype), family_of(self.shape.family)
         decoder: Any
         try:
             if fused:
                 decoder = Decoder(self.model, dtype, self.work)
             else:
                 # The T4's prices leave out what binds this tier, its kernel launches, so its work is counted apart.
-                decoder = GenericDecoder(self.model, dtype, copy(self.work), recurrent)
+                decoder = GenericDecoder(self.model, dtype, copy(self.work), family)
                 decoder.static = not (self.shape.experts or self.shape.rescales_at)
         except Unsupported as reason:
             say(f"The fast path does not cover this model, as {reason}. Using the reference path.")
             return False
-        sampler = RecurrentSampler if recurrent else FastSampler
+        sampler = RecurrentSampler if family.recurrent else FastSampler
         learner = (FastLearner if fused else GenericLearner)(decoder, plan.pack_tokens, plan.gradient_checkpointing)
         if self.vision:
             self.vision.encodes = True

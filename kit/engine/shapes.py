@@ -25,6 +25,8 @@ class Count(NamedTuple):
     embeddings: int
     # The adapter's parameters at rank 1.
     adapter: int
+    # Of the embeddings, those of the family's large table.
+    large_table: int
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Shape:
     sliding_window: bool = False
     # Past this length its rotary embedding changes for the whole sequence, so no prefix could be kept.
     rescales_at: int | None = None
+    # The layers that do not attend, and the float32 values that they hold for each sequence in place of a KV cache.
+    recurrent_layers: int = 0
+    state: int = 0
     count: Count | None = None
 
     @property
@@ -81,7 +86,10 @@ class Shape:
         return self.layer_parameters * (BYTES_AT_4_BITS if four_bit else width)
 
     def weight_bytes(self, width: int, four_bit: bool) -> float:
-        return self.layer_bytes(width, four_bit) + (self.embedding_parameters + self.tower) * width
+        narrow = self.count.large_table if self.count else 0
+        return (
+            self.layer_bytes(width, four_bit) + (self.embedding_parameters - narrow + self.tower) * width + narrow * 2
+        )
 
     def image_tokens(self, side: int) -> int:
         """For a square picture. A model that cuts it into large tiles is shown a small copy of the whole as well."""
@@ -95,16 +103,16 @@ class Shape:
 
     def cache_values(self) -> int:
         """Keys and values, for one token."""
-        return 2 * self.layers * self.kv_heads * self.head_dim
+        return 2 * (self.layers - self.recurrent_layers) * self.kv_heads * self.head_dim
 
-    def layer_activations(self, fast_path: bool, unsloth: bool) -> int:
+    def activation_bytes(self, width: int, fused: bool, unsloth: bool) -> float:
         """What one layer keeps of one token for the backward pass. Unsloth recomputes half of the MLP's."""
         heads = self.heads * self.head_dim
-        if fast_path and self.tier == "fused":
-            return 2 * self.hidden + self.qkv_width + heads + 2 * self.intermediate
+        if fused:
+            return (2 * self.hidden + self.qkv_width + heads + 2 * self.intermediate) * width
         head_norms = (self.heads + self.kv_heads) * self.head_dim if self.family == "qwen3" else 0
         llamas = 4 * self.hidden + self.qkv_width + 2 * heads + head_norms + (2 if unsloth else 4) * self.intermediate
-        return round(llamas * family_of(self.family).activations)
+        return llamas * family_of(self.family).kept_bytes[width == 4]
 
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -203,8 +211,26 @@ def _counted(outer: dict[str, Any]) -> Shape:
     layers, embeddings = (sum(own.numel() for own in group) for group in ({*language.parameters()} - tables, tables))
     targets = tuple(f"{name}.weight" for name in shape.lora_targets or [""])
     matrices = [own for name, own in language.named_parameters() if own.dim() == 2 and name.endswith(targets)]
-    count = Count(layers, embeddings, sum(sum(own.shape) for own in {*matrices} - tables))
-    return replace(shape, count=count, tower=shape.tower and model.num_parameters() - layers - embeddings)
+    family = family_of(shape.family)
+    large_table = sum(own.weight.numel() for own in _modules(language, family.large_table))
+    count = Count(layers, embeddings, sum(sum(own.shape) for own in {*matrices} - tables), large_table)
+    # LFM2's MLPs are narrower than its config says, and some of Gemma 4's wider.
+    widths = [] if shape.experts else [own.in_features for own in _modules(language, "down_proj", "w2")]
+    recurrent = len(_modules(language, family.recurrent))
+    state = [vars(text).get(f"linear_{name}", 0) for name in ("num_value_heads", "key_head_dim", "value_head_dim")]
+    return replace(
+        shape,
+        count=count,
+        tower=shape.tower and model.num_parameters() - layers - embeddings,
+        intermediate=sum(widths) // shape.layers or shape.intermediate,
+        recurrent_layers=recurrent,
+        state=recurrent * math.prod(state),
+    )
+
+
+def _modules(model: Any, *names: str) -> list[Any]:
+    """The outermost ones of those names."""
+    return [m for name, own in model.named_children() for m in ([own] if name in names else _modules(own, *names))]
 
 
 def _shape(outer: dict[str, Any], get: Callable[[str], Any]) -> Shape:

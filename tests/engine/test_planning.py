@@ -1,9 +1,11 @@
 import json
 
 import pytest
+import transformers
 
 import kit
 from kit.core.hardware import platform
+from kit.engine.memory import weight_bytes
 from kit.engine.shapes import CPU_MODEL, KNOWN_MODELS, read_shape
 
 T4 = kit.Hardware(name="Tesla T4", vram_gib=14.7, capability=(7, 5))
@@ -131,10 +133,19 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
     assert read_shape(str(tmp_path)).parameters == pytest.approx(5.1e9, rel=0.02)
     plan = kit.plan(tmp_path, T4, questions(max_new_tokens=16))
     assert (plan.load_in_4bit, plan.dtype, plan.unsloth, plan.fast_path) == (True, "float32", False, True)
-    assert plan.estimated_gib > 11
-    # Unsloth would hold the weights in float16. In float32 the embeddings alone take over 10 GiB.
-    asked = {"unsloth": True, "load_in_4bit": True, "batch_size": 1}
-    assert kit.plan(tmp_path, T4, questions(max_new_tokens=16), **asked).estimated_gib < 10
+    # The large table in bfloat16, the other in float32, and the layers in 4 bits.
+    assert weight_bytes(plan, read_shape(plan.model), 4) / 2**30 == pytest.approx(4.4 + 1.5 + 0.9, abs=0.1)
+    # Unsloth would hold both in float16.
+    mixed = kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True)
+    assert weight_bytes(mixed, read_shape(plan.model), 4) / 2**30 == pytest.approx(4.4 + 0.75 + 0.9, abs=0.1)
+
+
+@pytest.mark.parametrize("asked", [{}, {"load_in_4bit": True}, {"unsloth": True}])
+def test_gpt_oss_is_in_4_bit_only_where_its_experts_would_not_overflow(tmp_path, asked):
+    transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32).save_pretrained(tmp_path)
+    assert kit.plan(tmp_path, kit.Hardware("L4", 22, (8, 9)), **asked).load_in_4bit
+    with pytest.raises(kit.KitError, match="overflow without bfloat16"):
+        kit.plan(tmp_path, kit.Hardware("V100", 32, (7, 0)), **asked)
 
 
 def test_the_slow_path_is_as_you_asked_only_if_you_asked_for_it(model):

@@ -28,6 +28,8 @@ FEW_QUERIES = 16
 KEYS_A_CORE = 512
 # A ragged block holds a copy of each sequence's keys and values.
 RAGGED_KEYS = 8192
+# Some of Gemma 4's heads are wider.
+WIDEST_FLASH_HEAD = 256
 # All but cuDNN's, which plans anew for each shape, and no two blocks have the same.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _CAUSAL_FROM_THE_END = 2
@@ -188,7 +190,7 @@ class _SideBySide:
 class _Ragged:
     """A segment's new nodes end its path, so over a copy of that path's keys its attention is simply causal.
 
-    Only torch's CUDA operators take such sequences: FlashAttention, or on a T4 the memory-efficient one.
+    Only torch's CUDA operators take such sequences: FlashAttention, or else the memory-efficient one.
     """
 
     def __init__(self, segments: list[Segment], dtype: torch.dtype, device: torch.device) -> None:
@@ -201,7 +203,7 @@ class _Ragged:
 
     def attend(self, queries: Tensor, store: Tensor) -> tuple[Tensor, list[Tensor]]:
         pairs = _gathered(store, self.nodes)
-        if self.flash:
+        if self._takes_flash(queries):
             result, *note = torch.ops.aten._flash_attention_forward(queries, *pairs, *self.layout, 0.0, True, False)
             return result, note[:3]
         result, *note = torch.ops.aten._efficient_attention_forward(
@@ -213,7 +215,7 @@ class _Ragged:
         self, gradient: Tensor, queries: Tensor, pairs: Tensor, result: Tensor, note: list[Tensor]
     ) -> tuple[Tensor, ...]:
         sums, *seeds = note
-        if self.flash:
+        if self._takes_flash(queries):
             to_queries, *to_pairs = torch.ops.aten._flash_attention_backward(
                 gradient, queries, *pairs, result, sums, *self.layout, 0.0, True, *seeds
             )
@@ -223,6 +225,9 @@ class _Ragged:
             *(sums, 0.0, *seeds, _CAUSAL_FROM_THE_END, False),
         )
         return to_queries[0], torch.cat([own.unflatten(2, (pairs.shape[2], -1)).sum(3) for own in to_pairs])
+
+    def _takes_flash(self, queries: Tensor) -> bool:
+        return self.flash and queries.shape[2] <= WIDEST_FLASH_HEAD
 
 
 def _gathered(store: Tensor, nodes: Tensor) -> Tensor:

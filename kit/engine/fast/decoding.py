@@ -9,8 +9,8 @@ from torch import Tensor
 
 from kit.engine.fast import kernels
 
-# Keys at once, and warps.
-BY_HEAD, BY_GROUP = (32, 2), (64, 4)
+# The most keys at once; the most values in them, past which registers or shared memory run out; and warps.
+BY_HEAD, BY_GROUP = (32, 4096, 2), (64, 16384, 4)
 
 
 def attend_to_cache(
@@ -18,10 +18,11 @@ def attend_to_cache(
 ) -> Tensor:
     (rows, heads, width), key_heads, out = queries.shape, store.shape[2], torch.empty_like(queries)
     grouped = kernels.has_fast_dot(queries) and heads <= 16 * key_heads
-    kernel, (keys, warps) = (_by_group, BY_GROUP) if grouped else (_by_head, BY_HEAD)
+    kernel, (keys, values, warps) = (_by_group, BY_GROUP) if grouped else (_by_head, BY_HEAD)
+    _, padded = kernels.padded(width)
     kernel[key_heads if grouped else heads, rows](
         *(queries, store[0], store[1], positions, lanes, paths, paths.stride(0), out),
-        *(width**-0.5, keys, window, heads, key_heads, *kernels.padded(width)),
+        *(width**-0.5, min(keys, values // padded), window, heads, key_heads, width, padded),
         num_warps=warps,
     )
     return out.flatten(1)

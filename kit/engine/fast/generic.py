@@ -12,6 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from kit.engine.families import Family
 from kit.engine.fast.attention import TreeAttention
 from kit.engine.fast.decoder import Read
 from kit.engine.fast.tree import Segment, Tree
@@ -22,8 +23,8 @@ ATTENTION = "prefix_tree"
 
 
 class GenericDecoder:
-    def __init__(self, model: Any, dtype: torch.dtype, work: Work, recurrent: str) -> None:
-        self.model, self.dtype, self.work, self.recurrent = model, dtype, work, recurrent
+    def __init__(self, model: Any, dtype: torch.dtype, work: Work, family: Family) -> None:
+        self.model, self.dtype, self.work, self.family = model, dtype, work, family
         self.body, self.lm_head = model.get_base_model().get_decoder(), model.get_output_embeddings()
         self.device = self.lm_head.weight.device
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -35,8 +36,8 @@ class GenericDecoder:
         AttentionMaskInterface.register(ATTENTION, sdpa_mask)
         self.body.config._attn_implementation = ATTENTION
         for layer in self.body.layers:
-            if hasattr(layer, recurrent):
-                _give_sequences_their_own_rows(layer, getattr(layer, recurrent))
+            if hasattr(layer, family.recurrent):
+                _give_sequences_their_own_rows(layer, getattr(layer, family.recurrent))
 
     def refresh(self) -> None:
         """It keeps no copy of the adapter."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kit.engine.fast.layers import linear
-from kit.engine.planning import LOGIT_ROWS
+from kit.engine.memory import LOGIT_ROWS
 from kit.engine.sampling.distribution import tempered
 
 ROWS = min(LOGIT_ROWS.values())

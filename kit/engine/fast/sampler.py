@@ -9,7 +9,7 @@ from kit.engine.fast.cache import Cache
 from kit.engine.fast.decoder import Decoder
 from kit.engine.fast.generic import GenericDecoder
 from kit.engine.fast.tree import Segment, Tree
-from kit.engine.planning import WIDEST_WAVE
+from kit.engine.memory import WIDEST_WAVE
 from kit.engine.sampling.completions import Completion
 from kit.engine.sampling.distribution import extend, to_device
 

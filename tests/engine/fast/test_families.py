@@ -1,6 +1,7 @@
 """Every family beyond Llama's near relatives, with a non-zero adapter, against the model's own forward pass."""
 
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from kit.engine.families import FAMILIES
 from kit.engine.fast import recurrent
 from kit.engine.fast.attention import TreeAttention
 from kit.engine.fast.tree import Tree
+from kit.engine.learners import TokenSequence
 from kit.engine.policy import Policy
 from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.reference import ReferenceSampler
@@ -160,6 +162,39 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
     run = kit.train(echo_task(test=0, dev=0), model, output_dir=tmp_path / "run", check=False, **sizes)
     assert all(row["sampler_gap"] < 1e-4 < row["grad_norm"] for row in run.metrics)
     assert (run.merge() / "model.safetensors").is_file()
+
+
+def test_a_recurrent_pack_holds_more_of_the_sequences_that_share_a_prompt(tmp_path):
+    learner = tiny_policy(checkpoint(tmp_path, "lfm2"), pack_tokens=300).learner
+    alike = [TokenSequence([5] * 90 + [n] * 11) for n in range(10, 26)]
+    unlike = [TokenSequence([n] * 101) for n in range(10, 16)]
+    # 0.85 of the distinct tokens and 0.15 of the padded ones: 76.5 + 23.5 for each sequence.
+    assert [len(pack) for pack in learner.packs(alike)] == [7, 9]
+    assert [len(pack) for pack in learner.packs(unlike)] == [3, 3]
+
+
+@pytest.mark.parametrize("family", ["gemma4_text", "gemma4"])
+@torch.no_grad()
+def test_gemma_4s_large_table_stays_in_bfloat16_and_nothing_else_changes(tmp_path, family):
+    # As in the released models, the table's scale is a power of two.
+    sizes = {"hidden_size_per_layer_input": 16}
+    with mock.patch.dict(TEXT["gemma4_text"], sizes):
+        folder = checkpoint(tmp_path, family)
+    policy = Policy(kit.plan(folder, task=echo_task()))
+    narrow = [weight for weight in policy.model.parameters() if weight.dtype != torch.float32]
+    assert [(weight.dtype, weight.numel()) for weight in narrow] == [(torch.bfloat16, policy.shape.count.large_table)]
+    plain, ids = hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), torch.arange(5, 25)[None]
+    torch.testing.assert_close(policy.model(ids).logits, plain(ids).logits)
+
+
+@pytest.mark.gpu
+def test_heads_too_wide_for_flash_attention_stay_on_the_fast_path(tmp_path):
+    if "unsloth" in sys.modules:
+        pytest.skip("importing Unsloth has replaced these layers: run this file by itself")
+    model = tiny_model(tmp_path, "gemma4_text", **GEMMA4 | {"global_head_dim": 512})
+    policy = tiny_policy(model, kit.detect(), dtype="float16")
+    assert policy.learner.decoder.tuned
+    assert_learners_agree(policy, play(policy), 0.1)
 
 
 @pytest.mark.gpu

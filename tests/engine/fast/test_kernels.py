@@ -49,17 +49,18 @@ def test_rotation(kernels, head_norms):
 
 @pytest.mark.parametrize("by_group", [True, False])
 @pytest.mark.parametrize("window", [None, 70])
-def test_decode_attention(kernels, monkeypatch, by_group, window):
+@pytest.mark.parametrize("width", [24, 512])
+def test_decode_attention(kernels, monkeypatch, by_group, window, width):
     from kit.engine.fast.decoding import attend_to_cache
 
     monkeypatch.setattr(kernels, "has_fast_dot", lambda x: by_group)
-    queries, store = random(2, 4, 24).half(), random(2, 300, 2, 24).half()
+    queries, store = random(2, 4, width).half(), random(2, 300, 2, width).half()
     paths = torch.stack([torch.randperm(300, device=DEVICE) for _ in range(2)]).int()
     positions, lanes = torch.tensor([[200, 0], [1, 0]], dtype=torch.int32, device=DEVICE)
     for row, ours in enumerate(attend_to_cache(queries, store, window, positions=positions, lanes=lanes, paths=paths)):
         seen = paths[lanes[row], : positions[row] + 1][-(window or 300) :]
         keys, values = store.float()[:, seen].repeat_interleave(2, dim=2)
-        weights = ((keys * queries[row]).sum(-1, keepdim=True) / 24**0.5).softmax(0)
+        weights = ((keys * queries[row]).sum(-1, keepdim=True) / width**0.5).softmax(0)
         torch.testing.assert_close(ours.float(), (weights * values).sum(0).flatten(), atol=1e-3, rtol=1e-3)
 
 
