@@ -39,7 +39,7 @@ _KINDS = {
         "generic", overflows_float16=True, kept_bytes=(3.0, 4.8), large_table="embed_tokens_per_layer"
     ),
     ("qwen3_5", "qwen3_5_text"): Family(
-        "generic", overflows_float16=True, kept_bytes=(7.3, 9.9), recurrent="linear_attn", unshared=0.67
+        "generic", overflows_float16=True, kept_bytes=(7.0, 9.2), recurrent="linear_attn", unshared=0.67
     ),
     ("lfm2",): Family("generic", kept_bytes=(2.5, 4.3), recurrent="conv", unshared=0.15),
 }

@@ -21,8 +21,8 @@ def peak_bytes(plan: "Plan", shape: Shape) -> float:
     wave = WIDEST_WAVE if plan.fast_path else plan.group_size * plan.prompts_per_step
     # Only a prefix tree's cache outlives the sampling.
     kept = cache if plan.keep_cache and not unshared(plan, shape) else 0
-    sampling, update = cache + wave * shape.vocabulary * 16, kept + _update_bytes(plan, shape, width)
-    return _resident_bytes(plan, shape, width) + max(sampling, update)
+    sampling = cache + wave * shape.vocabulary * 16 + _unpacked_bytes(plan, shape, width)
+    return _resident_bytes(plan, shape, width) + max(sampling, kept + _update_bytes(plan, shape, width))
 
 
 def unshared(plan: "Plan", shape: Shape) -> float:
@@ -45,14 +45,16 @@ def _weight_width(plan: "Plan", shape: Shape, width: int) -> int:
 def _resident_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     # Float32 weights, Adam's two moments, and the sampler's padded copy.
     total = weight_bytes(plan, shape, width) + shape.adapter_parameters(plan.lora_rank) * (12 + 2 * width)
-    if plan.load_in_4bit:
-        # What is unpacked at once: the gate and the value, or all of a layer's experts.
-        unpacked = shape.layer_parameters / shape.layers if shape.experts else 2 * shape.hidden * shape.intermediate
-        total += unpacked * _weight_width(plan, shape, width)
-        if _is_fused(plan, shape) and plan.hardware.has_bfloat16:
-            # The decode kernel's unpacked scales.
-            total += shape.layer_parameters / 64 * width
+    if plan.load_in_4bit and _is_fused(plan, shape) and plan.hardware.has_bfloat16:
+        # The decode kernel's unpacked scales.
+        total += shape.layer_parameters / 64 * width
     return total
+
+
+def _unpacked_bytes(plan: "Plan", shape: Shape, width: int) -> float:
+    """The 4-bit weights that are widened at once: the gate and the value, or all of a layer's experts."""
+    weights = shape.layer_parameters / shape.layers if shape.experts else 2 * shape.hidden * shape.intermediate
+    return weights * _weight_width(plan, shape, width) if plan.load_in_4bit else 0
 
 
 def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
@@ -63,8 +65,9 @@ def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     if not plan.fast_path:
         # The model's own head makes them for every token, and each has a gradient.
         logits += tokens * shape.vocabulary * 2 * _weight_width(plan, shape, width)
+    working = 2 * layer + _unpacked_bytes(plan, shape, width)
     # Autograd has let go of the logits by the time that it works on a layer.
-    working = 2 * layer + logits if fused else max(2 * layer, logits)
+    working = working + logits if fused else max(working, logits)
     return shape.adapter_parameters(plan.lora_rank) * 4 + kept + working
 
 
