@@ -57,8 +57,7 @@ class Kit:
     def __init__(self, model: str, four_bit: bool | None, t4: bool) -> None:
         self.model, self.four_bit, self.hardware = model, four_bit, T4 if t4 else None
 
-    def run(self, work: Work, steps: int, gsm8k: str = GSM8K) -> Timing:
-        first_reply: list[float] = []
+    def planned(self, work: Work, gsm8k: str, first_reply: list[float]) -> tuple[kit.Task, kit.Plan]:
         if work == WORKS["ad review"]:
             ads = kit.tasks.ad_review("hard", mid_episode=0)
             rows, env = ads.train, ads.make_env
@@ -69,7 +68,11 @@ class Kit:
             limits = {"max_turns": work.turns, "max_new_tokens": work.reply, "prompt_tokens": work.prompt}
         task = kit.Task(rows, env=env, test=0, dev=0, **limits)
         sizes = {"lora_rank": RANK, "group_size": GROUP, "prompts_per_step": PROMPTS}
-        plan = kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)
+        return task, kit.plan(self.model, self.hardware, task, load_in_4bit=self.four_bit, **sizes)
+
+    def run(self, work: Work, steps: int, gsm8k: str = GSM8K) -> Timing:
+        first_reply: list[float] = []
+        task, plan = self.planned(work, gsm8k, first_reply)
         if self.hardware and import_stack(plan):
             # It decides by this whether a family that overflows float16 gets its mixture of precisions.
             vars(sys.modules["unsloth.models._utils"])["SUPPORTS_BFLOAT16"] = False

@@ -38,6 +38,7 @@ GPU_ROWS: dict[str, tuple[bool, tuple[str, ...]]] = {
     "Qwen3-1.7B": (False, ("action", "reasoning", "five turns")),
     "Llama-3.1-8B": (True, ("action", "reasoning")),
     REAL_MODEL: (False, ("GSM8K", "ad review")),
+    "gpt-oss-4-layers": (True, ("action", "reasoning")),
 }
 KIT_ONLY = ("action, 10 x prompt", "action, 10 x reply", "ad review")
 

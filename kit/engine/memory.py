@@ -31,12 +31,12 @@ def unshared(plan: "Plan", shape: Shape) -> float:
 
 
 def weight_bytes(plan: "Plan", shape: Shape, width: int) -> float:
-    width = _weight_width(plan, shape, width)
+    width = weight_width(plan, shape, width)
     four_bit = plan.load_in_4bit and (plan.unsloth or not shape.experts)
     return shape.weight_bytes(width, four_bit) - (0 if plan.image_side else shape.tower * width)
 
 
-def _weight_width(plan: "Plan", shape: Shape, width: int) -> int:
+def weight_width(plan: "Plan", shape: Shape, width: int) -> int:
     """Asked for float32 on a T4, Unsloth keeps float16 weights and widens only what overflows."""
     mixed = plan.unsloth and not plan.hardware.has_bfloat16 and family_of(shape.family).overflows_float16
     return 2 if mixed else width
@@ -54,7 +54,7 @@ def _resident_bytes(plan: "Plan", shape: Shape, width: int) -> float:
 def _unpacked_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     """The 4-bit weights that are widened at once: the gate and the value, or all of a layer's experts."""
     weights = shape.layer_parameters / shape.layers if shape.experts else 2 * shape.hidden * shape.intermediate
-    return weights * _weight_width(plan, shape, width) if plan.load_in_4bit else 0
+    return weights * weight_width(plan, shape, width) if plan.load_in_4bit else 0
 
 
 def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
@@ -64,7 +64,7 @@ def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     logits = min(LOGIT_ROWS[plan.device], tokens) * shape.vocabulary * 13
     if not plan.fast_path:
         # The model's own head makes them for every token, and each has a gradient.
-        logits += tokens * shape.vocabulary * 2 * _weight_width(plan, shape, width)
+        logits += tokens * shape.vocabulary * 2 * weight_width(plan, shape, width)
     working = 2 * layer + _unpacked_bytes(plan, shape, width)
     # Autograd has let go of the logits by the time that it works on a layer.
     working = working + logits if fused else max(working, logits)

@@ -11,7 +11,7 @@ from kit.core.errors import KitError
 from kit.core.hardware import GIB, Hardware, detect
 from kit.core.options import Dtype, check_options
 from kit.engine.families import family_of
-from kit.engine.memory import WIDEST_WAVE, peak_bytes, unshared, weight_bytes
+from kit.engine.memory import WIDEST_WAVE, peak_bytes, unshared, weight_bytes, weight_width
 from kit.engine.shapes import (
     CPU_MODEL,
     CPU_VISION_MODEL,
@@ -346,7 +346,7 @@ def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
 
 
 def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
-    bits = 32 if chosen.dtype == "float32" else 16
+    bits = 8 * weight_width(chosen, shape, 4 if chosen.dtype == "float32" else 2)
     full = weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
     if not hardware.is_gpu:
         precision = "there is no GPU"

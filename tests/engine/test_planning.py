@@ -138,6 +138,7 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
     # Unsloth would hold both in float16.
     mixed = kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True)
     assert weight_bytes(mixed, read_shape(plan.model), 4) / 2**30 == pytest.approx(4.4 + 0.75 + 0.9, abs=0.1)
+    assert "8.6 GiB of 16-bit weights" in str(kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True))
 
 
 @pytest.mark.parametrize("asked", [{}, {"load_in_4bit": True}, {"unsloth": True}])
