@@ -76,7 +76,7 @@ def load_rows(
     except BadData as error:
         raise KitError(f"{source_name(source)} {error}") from error.__cause__
 
-    if blank := [place for (place, _), row in zip(records, rows, strict=True) if row.get("answer", 0) in (None, "")]:
+    if blank := [place for (place, _), row in zip(records, rows, strict=True) if _lacks_answer(row)]:
         say(f"{source_name(source)} has no answer in {len(blank)} of its {len(rows)} rows, first at {blank[0]}.")
     shots = _shots(load_rows(examples, prompt=prompt, answer=answer, template=template)) if examples is not None else []
     if system or shots:
@@ -91,6 +91,10 @@ def read_table(source: Any) -> list[Row]:
         return [row for _, row in _table(read_source(source, Wanted.of([], None), None, None, None))]
     except BadData as error:
         raise KitError(f"{source_name(source)} {error}") from error.__cause__
+
+
+def _lacks_answer(row: Row) -> bool:
+    return row.get("answer", 0) in (None, "") and not row.get("tool_calls")
 
 
 def _table(source: Iterable[Record]) -> list[Record]:

@@ -57,7 +57,7 @@ def _with_calls_read(number: int, message: Message) -> Message:
         return message
     text = content_text(message.get("content"))
     # Some templates open the thought themselves.
-    if "</think>" in text and "<think>" not in text:
+    if "</think>" in as_message(text)["content"] and "<think>" not in text:
         message = message | {"content": (text := f"<think>{text}")}
     calls, read = read_calls(text), as_message(text)
     try:

@@ -170,6 +170,16 @@ def test_results_without_ids_find_their_calls_by_name(results):
     assert context.index("\nwarm\n") < context.index("\nthree\n")
 
 
+def test_a_thinking_tag_in_an_argument_is_text():
+    written, listed = reply(kit.envs.tool_call("weather", city="</think>")), reply("", call(city="</think>"))
+    assert taught([[QUESTION, written, *REST]], "smollm3") == taught([[QUESTION, listed, *REST]], "smollm3")
+
+
+def test_a_chat_that_ends_in_a_call_has_its_answer(capsys):
+    assert "Oslo" in taught([[QUESTION, CALLING]])[0][1]
+    assert "no answer" not in "".join(capsys.readouterr())
+
+
 def test_written_calls_keep_their_ids_and_a_draft_in_an_opened_thought_is_none():
     calls = [json.dumps({"id": city, "name": "weather", "arguments": {"city": city}}) for city in ("Rome", "Oslo")]
     text = f"{kit.envs.tool_call('draft')} No.</think>" + "".join(f"<tool_call>{own}</tool_call>" for own in calls)
