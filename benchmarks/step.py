@@ -53,18 +53,18 @@ class Job(NamedTuple):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json", action="store_true", help="print one JSON object, not a table")
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=RUNNERS[:3], help="vllm is Unsloth with it")
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, help="vllm is Unsloth with it; by default the others")
     parser.add_argument("--long", action="store_true", help="also time the kit on ten times the prompt and the reply")
     parser.add_argument("--t4", action="store_true", help="compare planned and peak memory under a T4's cap")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random models between runs")
-    parser.add_argument("--only", nargs="+", choices=[REAL_MODEL, *SHAPES], help="the models to run")
+    parser.add_argument("--only", nargs="+", choices=[REAL_MODEL, *SHAPES], metavar="MODEL", help="of %(choices)s")
     parser.add_argument("--real", default=T4_MODEL, help=f"the Hub id or the folder of {REAL_MODEL}")
     parser.add_argument("--gsm8k", default=GSM8K, help="GSM8K's Hub id, or a file of it")
     args = parser.parse_args()
     hardware = kit.detect()
     for_a_gpu = {"--t4": args.t4, "--long": args.long, "--only": args.only}
-    for_a_gpu["--runners unsloth"] = set(args.runners) == {"unsloth"}
-    for_a_gpu["--runners vllm"] = "vllm" in args.runners
+    args.runners = args.runners or (RUNNERS[:3] if hardware.is_gpu else ("kit", "trl"))
+    for_a_gpu |= {f"--runners {runner}": runner in args.runners for runner in ("unsloth", "vllm")}
     for flag, given in for_a_gpu.items():
         if given and not hardware.is_gpu:
             parser.error(f"{flag} needs a GPU, and there is none. Leave it out to time the kit and TRL on the CPU.")
@@ -91,7 +91,7 @@ def _jobs(args: argparse.Namespace, gpu: bool) -> list[Job]:
         models = args.only or ("Qwen2.5-0.5B", "Qwen3-1.7B", "Qwen3-4B", "Llama-3.1-8B", "Qwen2.5-14B")
         return [Job("kit", model, None, both) for model in models]
     if not gpu:
-        return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners if runner != "unsloth"]
+        return [Job(runner, "SmolLM2-135M", False, ("action",)) for runner in args.runners]
     jobs = []
     for runner in sorted(args.runners, key=RUNNERS.index):
         for model in args.only or list(GPU_ROWS)[:2]:

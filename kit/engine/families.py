@@ -21,6 +21,8 @@ class Family(NamedTuple):
     unshared: float = 0.0
     # The name of an embedding table that is most of the model, and so stays in bfloat16 when the rest is float32.
     large_table: str = ""
+    # The most that its processor makes of a picture, where the picture's size does not decide that.
+    picture_tokens: int = 0
 
 
 _KINDS = {
@@ -34,9 +36,13 @@ _KINDS = {
     ("mixtral",): Family("generic", kept_bytes=(1.9, 3.2)),
     ("olmoe",): Family("generic", kept_bytes=(2.9, 4.7)),
     ("qwen3_moe",): Family("generic", overflows_float16=True, kept_bytes=(3.1, 4.8)),
-    ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, kept_bytes=(3.0, 4.4)),
+    ("gemma3", "gemma3_text"): Family("generic", overflows_float16=True, kept_bytes=(3.0, 4.4), picture_tokens=256),
     ("gemma4", "gemma4_text"): Family(
-        "generic", overflows_float16=True, kept_bytes=(3.0, 4.8), large_table="embed_tokens_per_layer"
+        "generic",
+        overflows_float16=True,
+        kept_bytes=(3.0, 4.8),
+        large_table="embed_tokens_per_layer",
+        picture_tokens=280,
     ),
     ("qwen3_5", "qwen3_5_text"): Family(
         "generic", overflows_float16=True, kept_bytes=(7.0, 9.2), recurrent="linear_attn", unshared=0.67

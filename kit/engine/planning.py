@@ -26,7 +26,6 @@ from kit.envs.task import Task
 
 SMALL_MODEL, LARGE_MODEL = 1e9, 3e9
 ROOMY_GIB = 38
-IMAGE_SIDES = {"small": 512, "standard": 1024}
 # A longer pack is no faster a token, only larger.
 FULL_PACK = {"cuda": 2048, "cpu": 1024}
 # Where the update waits for kernel launches, one checkpointed pack this long beats short ones in time and memory.
@@ -40,7 +39,7 @@ USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
 CACHE_SHARE = 0.85
 AS_ASKED = "as you asked"
 _FELL_BACK = "the fast one cannot be used with this model here"
-_NO_4_BIT = "Its 4-bit experts overflow without bfloat16, which an L4 or an A100 has."
+_NO_4_BIT = "In 4-bit its experts overflow without bfloat16, which is the default on an L4 or an A100."
 _SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
 
 
@@ -119,13 +118,7 @@ def plan(
     options = _options(model, shape, hardware, task, overrides)
     chosen = next(filter(_fits, options), None)
     if chosen is None:
-        fitting = _largest_default(hardware, task, {})
-        remedy = f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions."
-        if _overflows_in_4_bit(shape, hardware):
-            remedy = f"{_NO_4_BIT} {remedy}"
-        if overrides:
-            remedy += f" Or leave {', '.join(overrides)} to the plan."
-        raise KitError(f"{model} needs at least {options[-1].estimated_gib:.1f} GiB, too much for {hardware}. {remedy}")
+        raise KitError(_too_large(options[-1], shape, task, overrides))
     return replace(chosen, reasons=_reasons(chosen, shape, hardware, overrides), overrides=tuple(overrides.items()))
 
 
@@ -141,6 +134,10 @@ def without_fast_path(planned: Plan) -> Plan:
 def task_for(task: Task, shape: Shape) -> Task:
     """The task itself, or its stand-in for a small model."""
     return task.small() if task.small and shape.parameters < SMALL_MODEL else task
+
+
+def default_image_side(shape: Shape) -> int:
+    return 512 if shape.parameters < SMALL_MODEL else 1024
 
 
 def _default_model(hardware: Hardware, task: Task | None) -> str:
@@ -159,11 +156,29 @@ def _can_train(model: str, hardware: Hardware, task: Task | None, overrides: dic
     return any(map(_fits, _options(model, read_shape(model), hardware, task, overrides)))
 
 
+def _usable_gib(hardware: Hardware) -> float:
+    return hardware.vram_gib * USABLE_SHARE - WORKSPACE_GIB if hardware.is_gpu else hardware.ram_gib or math.inf
+
+
 def _fits(option: Plan) -> bool:
-    hardware = option.hardware
-    if not hardware.is_gpu:
-        return hardware.ram_gib is None or option.estimated_gib <= hardware.ram_gib
-    return option.estimated_gib <= hardware.vram_gib * USABLE_SHARE - WORKSPACE_GIB
+    return option.estimated_gib <= _usable_gib(option.hardware)
+
+
+def _too_large(smallest: Plan, shape: Shape, task: Task | None, overrides: dict[str, Any]) -> str:
+    hardware = smallest.hardware
+    said = [
+        f"{smallest.model} needs at least {smallest.estimated_gib:.1f} GiB, "
+        f"and a plan may take {_usable_gib(hardware):.1f} on {hardware}."
+    ]
+    if _overflows_in_4_bit(shape, hardware, overrides):
+        said.append(_NO_4_BIT)
+    elif shape.experts and smallest.load_in_4bit and not smallest.unsloth:
+        said.append("Only Unsloth quantises its experts.")
+    fitting = _largest_default(hardware, task, {})
+    said.append(f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions.")
+    if overrides:
+        said.append(f"Or leave {', '.join(overrides)} to the plan.")
+    return " ".join(said)
 
 
 @dataclass(frozen=True)
@@ -206,15 +221,14 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
         overrides = {name: value for name, value in task.settings.items() if name in OVERRIDES} | overrides
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
-    if overrides.get("load_in_4bit") and _overflows_in_4_bit(shape, hardware):
-        raise KitError(
-            f"{model} cannot be loaded in 4-bit on {hardware.name}. {_NO_4_BIT} Choose another model or GPU."
-        )
+    if overrides.get("load_in_4bit") and _overflows_in_4_bit(shape, hardware, overrides):
+        raise KitError(f"{model} cannot be loaded as you asked. {_NO_4_BIT} Choose another model, GPU or dtype.")
     preset = "small" if shape.parameters < SMALL_MODEL else "standard"
-    # For a task without pictures, a vision-language model is loaded as its language model.
-    sees = shape.tower and (task is None or task.images or "image_side" in overrides)
-    image_side = overrides.get("image_side", IMAGE_SIDES[preset]) if sees else 0
+    # Without pictures, a vision-language model is loaded as its language model.
+    sees = shape.tower and ((task and task.images) or "image_side" in overrides)
+    image_side = overrides.get("image_side", default_image_side(shape)) if sees else 0
     lengths = _Lengths.of(task, shape.image_tokens(image_side)) if task else _Lengths()
+    lengths = replace(lengths, written=max(lengths.written, overrides.get("max_tokens", 0) - lengths.prompt))
     roomy = hardware.vram_gib >= ROOMY_GIB
     group = overrides.get("group_size", 8)
     if group < 2:
@@ -223,7 +237,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     unit = math.lcm(group, overrides.get("batch_size", 1)) // group
     prompts = math.ceil(overrides.get("prompts_per_step", _step_width(hardware, preset, lengths)) / unit) * unit
     options = []
-    precisions = (False, True) if hardware.is_gpu and not _overflows_in_4_bit(shape, hardware) else (False,)
+    precisions = (False, True) if hardware.is_gpu and not _overflows_in_4_bit(shape, hardware, overrides) else (False,)
     for four_bit in [overrides["load_in_4bit"]] if "load_in_4bit" in overrides else precisions:
         draft = Plan(
             model=model,
@@ -258,9 +272,10 @@ def _step_width(hardware: Hardware, preset: str, lengths: _Lengths) -> int:
     return 32 if tokens <= 64 else 16 if tokens <= 256 else 8
 
 
-def _overflows_in_4_bit(shape: Shape, hardware: Hardware) -> bool:
+def _overflows_in_4_bit(shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> bool:
     """Only Unsloth quantises experts, and without bfloat16 it multiplies them in float16, whatever it is asked."""
-    return shape.family == "gpt_oss" and hardware.is_gpu and not hardware.has_bfloat16
+    in_bfloat16 = hardware.has_bfloat16 and overrides.get("dtype", "bfloat16") == "bfloat16"
+    return shape.family == "gpt_oss" and hardware.is_gpu and not in_bfloat16
 
 
 def _suits_unsloth(draft: Plan, shape: Shape) -> bool:
@@ -279,10 +294,10 @@ def _against_fast_path(draft: Plan, shape: Shape) -> str | None:
         return f"the fast one does not cover {shape.family}"
     if shape.tier == "generic" and draft.image_side:
         return f"the fast one reads only text for {shape.family}"
-    if shape.tier == "generic" and draft.unsloth:
-        return "the fast one cannot run Unsloth's layers of this model"
     if draft.max_tokens > (shape.rescales_at or math.inf):
         return f"this model changes its rotary embedding past {shape.rescales_at} tokens"
+    if shape.tier == "generic" and draft.unsloth:
+        return "the fast one cannot run Unsloth's layers of this model"
     return None
 
 
@@ -347,6 +362,7 @@ def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
 
 def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
     bits = 8 * weight_width(chosen, shape, 4 if chosen.dtype == "float32" else 2)
+    mixed = chosen.dtype == "float32" and bits == 16
     full = weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
     if not hardware.is_gpu:
         precision = "there is no GPU"
@@ -361,7 +377,7 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
     }[chosen.dtype]
     reasons = {
         "load_in_4bit": ("4-bit weights" if chosen.load_in_4bit else "unquantised weights", precision),
-        "dtype": (chosen.dtype, dtype),
+        "dtype": ("float16 and float32, as Unsloth mixes them" if mixed else chosen.dtype, dtype),
         "lora_rank": (f"LoRA rank {chosen.lora_rank}", "a reward teaches few bits a step, so a low rank holds them"),
         "group_size": (
             f"{chosen.prompts_per_step} groups of {chosen.group_size} a step",
@@ -372,6 +388,8 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
             f"up to {chosen.pack_tokens} tokens each; a longer pack would not fit, or be no faster a token",
         ),
     }
+    if chosen.unsloth and chosen.load_in_4bit and shape.experts:
+        reasons["unsloth"] = ("loaded by Unsloth", "only it quantises experts")
     if chosen.image_side:
         reasons["image_side"] = (
             f"pictures of up to {shape.image_tokens(chosen.image_side)} tokens, {chosen.image_side} pixels a side",
@@ -379,10 +397,10 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
         )
     if chosen.gradient_checkpointing:
         fewer = _is_launch_bound(chosen, shape) and chosen.batch_size > 1
-        why = "on this GPU a few long packs are faster" if fewer else "one episode's activations would not fit"
+        why = "on this GPU a few long packs are faster" if fewer else "the activations would not fit without"
         reasons["gradient_checkpointing"] = ("gradient checkpointing", why)
     if not chosen.keep_cache:
-        reasons["keep_cache"] = ("the KV cache is freed for each update", "the update needs the room")
+        reasons["keep_cache"] = ("the KV cache is freed for each update", "that lowers the peak, and costs little time")
     if not chosen.fast_path:
         reasons["fast_path"] = ("the slower reference path", _against_fast_path(chosen, shape) or _FELL_BACK)
     asked = {name for name, value in overrides.items() if getattr(chosen, name) == value}

@@ -1,6 +1,5 @@
 """A model's dimensions, without its weights, and what they cost in memory."""
 
-import copy
 import json
 import math
 import re
@@ -93,6 +92,8 @@ class Shape:
 
     def image_tokens(self, side: int) -> int:
         """For a square picture. A model that cuts it into large tiles is shown a small copy of the whole as well."""
+        if fixed := family_of(self.family).picture_tokens:
+            return fixed + 2
         pixels, tokens = self.tile
         tiles = math.ceil(side / pixels) ** 2
         return (tiles + (tiles > 1)) * (tokens + 2) if tokens > 1 else tiles + 2
@@ -155,7 +156,7 @@ def read_shape(model: str) -> Shape:
         return KNOWN_MODELS[model]
     path = config_path(model)
     try:
-        return _described(path.read_text(encoding="utf-8"))
+        return _described(path, path.read_text(encoding="utf-8"))
     except Exception as error:  # A config's validation raises classes of its own.
         raise KitError(
             f"{path} does not describe a decoder language model that transformers knows ({error!r:.200}). "
@@ -188,20 +189,20 @@ def config_path(model: str) -> Path:
 
 
 @cache
-def _described(config_json: str) -> Shape:
+def _described(path: Path, config_json: str) -> Shape:
     outer = json.loads(config_json)
     if family_of(outer["model_type"]).tier != "fused":
-        return _counted(outer)
+        return _counted(path, outer)
     # Without importing transformers, which Unsloth must precede.
     return _shape(outer, (outer | outer.get("text_config", {})).get)
 
 
-def _counted(outer: dict[str, Any]) -> Shape:
+def _counted(path: Path, outer: dict[str, Any]) -> Shape:
     """From the model built on the meta device, which takes no memory."""
     import torch
     from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
 
-    config = CONFIG_MAPPING[outer["model_type"]].from_dict(copy.deepcopy(outer))
+    config = CONFIG_MAPPING[outer["model_type"]].from_json_file(path)
     text = config.get_text_config()
     shape = _shape(outer, lambda name: vars(text).get(text.attribute_map.get(name, name)))
     with torch.device("meta"):

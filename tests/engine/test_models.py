@@ -35,7 +35,7 @@ def test_dropout_is_off_in_the_learner_wherever_its_rate_is_kept(tmp_path, famil
 
 def test_an_overflow_in_the_last_block_of_qwens_tower_stays_finite(tmp_path, monkeypatch):
     monkeypatch.setattr(models, "_processor", lambda *_: MagicMock())
-    model, _ = models.load_model(kit.plan(checkpoint(tmp_path, "qwen2_5_vl"), dtype="float16"), None, 0)
+    model, _ = models.load_model(kit.plan(checkpoint(tmp_path, "qwen2_5_vl"), dtype="float16", image_side=512), None, 0)
     tower = model.get_base_model().model.visual
     tower.blocks[-1].mlp.down_proj.bias.data[0] = torch.inf
     features = tower(torch.ones(4, 3 * 2 * 14 * 14, dtype=torch.float16), torch.tensor([[1, 2, 2]])).pooler_output

@@ -145,8 +145,33 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
 def test_gpt_oss_is_in_4_bit_only_where_its_experts_would_not_overflow(tmp_path, asked):
     transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32).save_pretrained(tmp_path)
     assert kit.plan(tmp_path, kit.Hardware("L4", 22, (8, 9)), **asked).load_in_4bit
-    with pytest.raises(kit.KitError, match="overflow without bfloat16"):
-        kit.plan(tmp_path, kit.Hardware("V100", 32, (7, 0)), **asked)
+    assert "Unsloth: " in str(kit.plan(tmp_path, kit.Hardware("L4", 22, (8, 9)), **asked))
+    for hardware, dtype in [(kit.Hardware("V100", 32, (7, 0)), None), (A100, "float16"), (A100, "float32")]:
+        with pytest.raises(kit.KitError, match="overflow without bfloat16"):
+            kit.plan(tmp_path, hardware, dtype=dtype, **asked)
+
+
+def test_a_refusal_names_the_limit_and_who_quantises_experts(tmp_path):
+    transformers.OlmoeConfig().save_pretrained(tmp_path)
+    with pytest.raises(kit.KitError, match=r"may take 13\.1 on Tesla T4.* Only Unsloth quantises"):
+        kit.plan(tmp_path, T4, unsloth=False)
+
+
+def test_a_config_that_holds_an_infinity_is_read(tmp_path):
+    transformers.FalconH1Config(num_hidden_layers=2).save_pretrained(tmp_path)
+    assert "Infinity" in (tmp_path / "config.json").read_text()
+    assert "does not cover falcon_h1" in str(kit.plan(tmp_path, A100))
+
+
+def test_a_multimodal_model_is_planned_for_text_unless_pictures_are_named(tmp_path):
+    transformers.Gemma3Config().save_pretrained(tmp_path)
+    text, seeing = kit.plan(tmp_path, A100), kit.plan(tmp_path, A100, image_side=1024)
+    assert (text.image_side, text.fast_path, seeing.fast_path) == (0, True, False)
+    assert "pictures of up to 258 tokens" in str(seeing)
+
+
+def test_a_longer_max_tokens_is_planned_for(model):
+    assert kit.plan(model("3B"), A100, max_tokens=8192).pack_tokens >= 8192
 
 
 def test_the_slow_path_is_as_you_asked_only_if_you_asked_for_it(model):

@@ -52,7 +52,7 @@ def family(request):
 
 
 def test_the_fast_path_equals_the_models_own_forward_pass_and_generate(tmp_path, family):
-    policy = tiny_policy(tiny_vision_model(tmp_path, family))
+    policy = tiny_policy(tiny_vision_model(tmp_path, family), image_side=512)
     assert not any("vis" in name for name in policy.trainable)
     episodes = play(policy)
     assert_learners_agree(policy, episodes)
@@ -74,7 +74,7 @@ def test_a_context_is_what_the_processor_makes_and_the_plan_counts_it(tiny_visio
 
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_changing_the_picture_changes_the_loss_and_the_gradient(tiny_vision, fast_path):
-    policy = tiny_policy(tiny_vision, fast_path=fast_path)
+    policy = tiny_policy(tiny_vision, image_side=512, fast_path=fast_path)
     episode = play(policy, 1)[0]
     del episode.turns[1:]
     results = []
@@ -89,7 +89,7 @@ def test_changing_the_picture_changes_the_loss_and_the_gradient(tiny_vision, fas
 @pytest.mark.parametrize(("fast_path", "passes"), [(True, 4), (False, 3)])
 def test_an_identical_picture_is_encoded_once(tiny_vision, fast_path, passes):
     """There are four pictures, in three combinations."""
-    policy, calls = tiny_policy(tiny_vision, fast_path=fast_path), []
+    policy, calls = tiny_policy(tiny_vision, image_side=512, fast_path=fast_path), []
     policy.model.get_base_model().model.vision_model.register_forward_hook(lambda *_: calls.append(1))
     for _ in range(2):
         scores_and_gradient(policy, policy.learner, play(policy))
@@ -156,7 +156,7 @@ def test_a_task_with_pictures_gets_a_vision_model():
 @pytest.mark.parametrize(("dtype", "four_bit"), [("bfloat16", False), ("float16", True)])
 def test_on_a_gpu_through_unsloths_vision_loader(tmp_path, family, dtype, four_bit):
     model = tiny_vision_model(tmp_path, family, hidden_size=256, intermediate_size=512, initializer_range=0.04)
-    policy = tiny_policy(model, kit.detect(), dtype=dtype, load_in_4bit=four_bit)
+    policy = tiny_policy(model, kit.detect(), image_side=512, dtype=dtype, load_in_4bit=four_bit)
     assert policy.path == "fast, with CUDA graphs"
     assert not any("vis" in name or "connector" in name for name in policy.trainable)
     assert_learners_agree(policy, play(policy), 0.05 if dtype == "bfloat16" else 0.01)

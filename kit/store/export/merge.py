@@ -189,8 +189,10 @@ def _compare(
     actual: torch.Tensor, expected: torch.Tensor, untrained: torch.Tensor, dtype: torch.dtype
 ) -> dict[str, Any]:
     # All three were computed in float32, so a right merge differs by the rounding of its weights alone.
-    error = ((actual - expected).norm() / expected.norm()).item()
-    effect = ((untrained - expected).norm() / expected.norm()).item()
+    # Rounding may send a few tokens to another expert, while a wrong merge moves them all: hence the median.
+    error, effect = (
+        ((own - expected).norm(dim=1) / expected.norm(dim=1)).median().item() for own in (actual, untrained)
+    )
     tolerance = TOLERANCE_IN_EPS * torch.finfo(dtype).eps
     name = str(dtype).removeprefix("torch.")
     if not error <= tolerance:

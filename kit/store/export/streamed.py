@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate.hooks import remove_hook_from_module
 from peft import LoraConfig, PeftConfig, inject_adapter_in_model
 from peft.tuners import lora
 from safetensors import SafetensorError
@@ -14,6 +15,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
 from kit.core.errors import KitError
+from kit.engine.families import family_of
 
 AUTO_CLASSES = (
     (transformers.AutoModelForCausalLM, transformers.MODEL_FOR_CAUSAL_LM_MAPPING),
@@ -55,6 +57,8 @@ def stream(folder: Path, stored: torch.dtype, layers: set[str], scratch: Path) -
             absent = layers - dict(model.named_modules()).keys()
             if not absent:
                 _anchor_on_cpu(model)
+                if table := family_of(config.model_type).large_table:
+                    _hold_embeddings(model.get_decoder(), table)
                 return model
     raise KitError(f"The adapter changes {min(absent)}, and the base has no such layer. {WRONG_BASE}")
 
@@ -109,3 +113,13 @@ def _anchor_on_cpu(model: Any) -> None:
     for module in model.modules():
         if isinstance(module, transformers.PreTrainedModel) and not list(module.parameters(recurse=False)):
             module.register_parameter("anchor", torch.nn.Parameter(torch.empty(0)))
+
+
+def _hold_embeddings(decoder: Any, large_table: str) -> None:
+    """Gemma 4 reads its embeddings from outside their layer. Its large table stays as it is stored, to fit in RAM."""
+    for name, module in decoder.named_children():
+        if isinstance(module, torch.nn.Embedding):
+            stored = vars(module)["_hf_hook"].weights_map["weight"]
+            remove_hook_from_module(module)
+            module.weight = torch.nn.Parameter(stored if name == large_table else stored.float(), requires_grad=False)
+            module.register_forward_hook(lambda _, __, rows: rows.float())

@@ -26,10 +26,14 @@ class Sample:
     options: list[int]
 
 
+def has_pictures(trajectory: Trajectory) -> bool:
+    return any(images_in(turn["prompt"]) for turn in trajectory.turns)
+
+
 def sample_of(policy: "Policy", trajectory: Trajectory, advantages: list[float]) -> Sample:
     turns: list[Turn] = []
     # Ids do not hold a picture's pixels, so such contexts are made again.
-    afresh = {"prompt_ids": None} if any(images_in(turn["prompt"]) for turn in trajectory.turns) else {}
+    afresh = {"prompt_ids": None} if has_pictures(trajectory) else {}
     for number, logged in enumerate(trajectory.turns, 1):
         turn = _turn(policy, logged | afresh, turns[-1] if turns and logged.get("continues") else None)
         if (length := len(turn.context) + len(turn.tokens)) > policy.longest_context:

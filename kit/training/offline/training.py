@@ -13,13 +13,14 @@ from tqdm.auto import tqdm
 from kit.core.errors import KitError, say
 from kit.core.failures import frees_the_gpu
 from kit.core.options import Share, Weight, Whole, check_options
-from kit.engine.planning import plan
+from kit.engine.planning import default_image_side, plan
+from kit.engine.shapes import located, read_shape
 from kit.store.folder import RunFolder, replacing
 from kit.store.logs import read_log
 from kit.training.advantages import groups_of
 from kit.training.config import ALPHA
 from kit.training.offline.credit import logged_advantages
-from kit.training.offline.samples import Sample, sample_of
+from kit.training.offline.samples import Sample, has_pictures, sample_of
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy
@@ -71,6 +72,8 @@ def train_from_logs(
             f"{corpus_path} has no reward variance: no trajectory's rewards differ from those of the others on its "
             "question, and a missing reward is no difference. Log several rollouts of each question, better and worse."
         )
+    if any(has_pictures(trajectory) for trajectory, _ in telling) and not plan_options.get("image_side"):
+        plan_options["image_side"] = default_image_side(read_shape(located(model)))
     chosen = plan(model, lora_rank=lora_rank, **plan_options)
     folder = RunFolder(output_dir)
     with folder.locked():

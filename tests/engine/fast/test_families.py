@@ -1,5 +1,6 @@
 """Every family beyond Llama's near relatives, with a non-zero adapter, against the model's own forward pass."""
 
+import json
 import sys
 from unittest import mock
 
@@ -152,7 +153,7 @@ def test_a_model_that_rescales_its_rotation_is_fast_only_below_that_length(tmp_p
     assert "past 1000 tokens" in str(kit.plan(model, max_tokens=1500))
 
 
-@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_moe", "gemma3"])
+@pytest.mark.parametrize("family", ["gpt_oss", *TEXT, *MULTIMODAL])
 def test_it_trains_what_it_samples_and_merges(tmp_path, family):
     if family == "gpt_oss":
         model = tiny_model(tmp_path / "model", family, **EXPERTS | MIXED)
@@ -161,7 +162,7 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
     sizes = {"steps": 2, "group_size": 4, "prompts_per_step": 1, "config": {"learning_rate": 0.01, "warmup_steps": 0}}
     run = kit.train(echo_task(test=0, dev=0), model, output_dir=tmp_path / "run", check=False, **sizes)
     assert all(row["sampler_gap"] < 1e-4 < row["grad_norm"] for row in run.metrics)
-    assert (run.merge() / "model.safetensors").is_file()
+    assert json.loads((run.merge() / "merge.json").read_text())["base_drift"] < 0.01
 
 
 def test_a_recurrent_pack_holds_more_of_the_sequences_that_share_a_prompt(tmp_path):

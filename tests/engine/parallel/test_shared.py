@@ -35,8 +35,8 @@ def team():
         yield team
 
 
-def shared_policy(model, team):
-    policy = tiny_policy(model, **SIZES)
+def shared_policy(model, team, **options):
+    policy = tiny_policy(model, **SIZES | options)
     share(policy, Recipe(policy.plan, None, 0, None, None), team)
     return policy
 
@@ -92,7 +92,10 @@ def test_two_processes_sample_the_replies_of_one(tiny, team, grammar):
 
 @pytest.mark.slow
 def test_pictures_reach_the_workers_sampler_and_learner(tiny_vision, tmp_path, team):
-    alone, together = tiny_policy(tiny_vision, **SIZES), shared_policy(tiny_vision, team)
+    alone, together = (
+        tiny_policy(tiny_vision, image_side=512, **SIZES),
+        shared_policy(tiny_vision, team, image_side=512),
+    )
     episodes = play(alone, 4)
     assert tokens(play(together, 4)) == tokens(episodes)
     assert_same_update(update(alone, episodes, tmp_path, {}, 1), update(together, episodes, tmp_path, {}, 2))

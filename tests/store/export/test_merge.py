@@ -91,7 +91,9 @@ def assert_merged(trained, folder):
     merged = logits(trained.kind.from_pretrained(folder / "out", dtype=torch.float32))
     assert (merged - trained.logits).norm() / trained.logits.norm() < 0.02 < report["adapter_effect"] / 5
     actual, expected = (values - values.mean(-1, keepdim=True) for values in (merged, trained.logits))
-    assert report["logit_error"] == pytest.approx(float((actual - expected).norm() / expected.norm()), rel=0.01)
+    assert report["logit_error"] == pytest.approx(
+        float(((actual - expected).norm(dim=-1) / expected.norm(dim=-1)).median()), rel=0.01
+    )
     return report
 
 

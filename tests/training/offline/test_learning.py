@@ -162,11 +162,13 @@ def test_pictures_and_replies_that_pause_score_as_they_were_sampled(tiny_vision,
     task = kit.Task(rows, env=Look, images=1, max_new_tokens=12, stop=list("aeiost"), test=0, dev=0)
     sizes = {"group_size": 2, "prompts_per_step": 2, "check": False}
     run = kit.train(task, tiny_vision, output_dir=tmp_path / "run", steps=1, log_episodes="all", **sizes)
-    policy = fresh(tiny_vision)
+    policy = fresh(tiny_vision, task=task)
     samples = samples_of(policy, run.export_episodes(tmp_path / "log.jsonl"))
     assert any(turn.paused for sample in samples for turn in sample.episode.turns[:-1])
     for sample, own in zip(samples, logprobs(policy, samples), strict=True):
         assert own == pytest.approx(sample.anchors, abs=1e-3)
+    result = kit.train_from_logs(tmp_path / "log.jsonl", tiny_vision, output_dir=tmp_path / "out", num_epochs=1)
+    assert result["steps_trained"] == 1
 
 
 @pytest.mark.parametrize("ids", [[40, 41], [40, 99999]])
