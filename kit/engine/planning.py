@@ -39,7 +39,7 @@ USABLE_SHARE, WORKSPACE_GIB = 0.92, 0.4
 CACHE_SHARE = 0.85
 AS_ASKED = "as you asked"
 _FELL_BACK = "the fast one cannot be used with this model here"
-_NO_4_BIT = "In 4-bit its experts overflow without bfloat16, which is the default on an L4 or an A100."
+_NO_4_BIT = "In 4-bit its experts overflow without bfloat16. Use an L4, an A100 or later, and leave dtype to the plan."
 _SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
 
 
@@ -165,17 +165,19 @@ def _fits(option: Plan) -> bool:
 
 
 def _too_large(smallest: Plan, shape: Shape, task: Task | None, overrides: dict[str, Any]) -> str:
-    hardware = smallest.hardware
+    model, hardware = smallest.model, smallest.hardware
+    if _overflows_in_4_bit(shape, hardware, overrides):
+        return f"{model} is too large for {hardware.name} unquantised. {_NO_4_BIT}"
     said = [
-        f"{smallest.model} needs at least {smallest.estimated_gib:.1f} GiB, "
+        f"{model} needs at least {smallest.estimated_gib:.1f} GiB, "
         f"and a plan may take {_usable_gib(hardware):.1f} on {hardware}."
     ]
-    if _overflows_in_4_bit(shape, hardware, overrides):
-        said.append(_NO_4_BIT)
-    elif shape.experts and smallest.load_in_4bit and not smallest.unsloth:
+    if shape.experts and smallest.load_in_4bit and not smallest.unsloth:
         said.append("Only Unsloth quantises its experts.")
-    fitting = _largest_default(hardware, task, {})
-    said.append(f"{fitting} would fit." if fitting else "Free some memory, or shorten the prompts and completions.")
+    if fitting := _largest_default(hardware, task, {}):
+        said.append(f"{fitting} would fit, as the kit plans it.")
+    else:
+        said.append("Free some memory, or shorten the prompts and completions.")
     if overrides:
         said.append(f"Or leave {', '.join(overrides)} to the plan.")
     return " ".join(said)
@@ -222,7 +224,7 @@ def _options(model: str, shape: Shape, hardware: Hardware, task: Task | None, ov
     if overrides.get("load_in_4bit") and not hardware.is_gpu:
         raise KitError("4-bit loading needs a CUDA GPU. Leave load_in_4bit to the plan.")
     if overrides.get("load_in_4bit") and _overflows_in_4_bit(shape, hardware, overrides):
-        raise KitError(f"{model} cannot be loaded as you asked. {_NO_4_BIT} Choose another model, GPU or dtype.")
+        raise KitError(f"{model} cannot be loaded as you asked. {_NO_4_BIT}")
     preset = "small" if shape.parameters < SMALL_MODEL else "standard"
     # Without pictures, a vision-language model is loaded as its language model.
     sees = shape.tower and ((task and task.images) or "image_side" in overrides)
@@ -385,14 +387,18 @@ def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str
         ),
         "batch_size": (
             f"batch size {chosen.batch_size}, accumulation {chosen.accumulation}",
-            f"up to {chosen.pack_tokens} tokens each; a longer pack would not fit, or be no faster a token",
+            f"up to {chosen.pack_tokens} tokens a batch; a longer pack would not fit, or be no faster a token",
         ),
     }
-    if chosen.unsloth and chosen.load_in_4bit and shape.experts:
-        reasons["unsloth"] = ("loaded by Unsloth", "only it quantises experts")
+    if chosen.load_in_4bit and shape.experts:
+        loader = "loaded by Unsloth" if chosen.unsloth else "without Unsloth, so the experts stay unquantised"
+        reasons["unsloth"] = (loader, "only it quantises experts")
     if chosen.image_side:
+        side = (
+            "sized by its processor" if family_of(shape.family).picture_tokens else f"{chosen.image_side} pixels a side"
+        )
         reasons["image_side"] = (
-            f"pictures of up to {shape.image_tokens(chosen.image_side)} tokens, {chosen.image_side} pixels a side",
+            f"pictures of up to {shape.image_tokens(chosen.image_side)} tokens, {side}",
             "each is encoded once, by a frozen tower",
         )
     if chosen.gradient_checkpointing:

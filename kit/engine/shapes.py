@@ -15,6 +15,8 @@ from kit.engine.families import ATTENTION, PROJECTIONS, Tier, family_of
 
 # Four bits a weight, and the twice-quantised scales.
 BYTES_AT_4_BITS = 0.516
+# PEFT refuses to adapt their Mamba layers.
+_WITH_MAMBA = ("falcon_h1", "nemotron_h")
 
 
 class Count(NamedTuple):
@@ -62,7 +64,7 @@ class Shape:
     @property
     def lora_targets(self) -> list[str] | None:
         """None stands for every linear layer. Experts stay frozen, as an adapter of theirs would not merge."""
-        return ATTENTION if self.experts else PROJECTIONS if self.tower else None
+        return ATTENTION if self.experts else PROJECTIONS if self.tower or self.family in _WITH_MAMBA else None
 
     @property
     def qkv_width(self) -> int:
@@ -159,7 +161,7 @@ def read_shape(model: str) -> Shape:
         return _described(path, path.read_text(encoding="utf-8"))
     except Exception as error:  # A config's validation raises classes of its own.
         raise KitError(
-            f"{path} does not describe a decoder language model that transformers knows ({error!r:.200}). "
+            f"{path} does not describe a decoder language model with attention that the kit can plan ({error!r:.200}). "
             f"Choose a chat model, such as {CPU_MODEL}."
         ) from None
 
@@ -245,7 +247,7 @@ def _shape(outer: dict[str, Any], get: Callable[[str], Any]) -> Shape:
         family=outer["model_type"],
         hidden=hidden,
         intermediate=intermediate * (active if experts and active else 1),
-        layers=int(get("num_hidden_layers")),
+        layers=int(get("num_hidden_layers") or len(get("layers_block_type"))),
         heads=int(heads),
         kv_heads=get("num_key_value_heads") or heads,
         head_dim=get("head_dim") or hidden // heads,

@@ -24,6 +24,8 @@ class Picture:
     key: str
     # What stands for it in a context: its patches, and the model's markers around them.
     ids: list[int] = field(default_factory=list)
+    # The whitespace that the processor puts before and after those, which is tokenized with the text beside it.
+    margins: tuple[str, str] = ("", "")
     # A row for each patch. The reference path leaves them to the model.
     features: torch.Tensor | None = None
 
@@ -129,7 +131,11 @@ class Vision:
                 patch.offsets = (-row, row // width - row, row % width - row)
             patches[-1].shift = max(height, width) - len(patches)
         waiting = iter(patches)
-        picture.ids = [next(waiting) if token == self._patch_id else token for token in ids]
+        decode = self.processor.tokenizer.decode
+        solid = [at for at, token in enumerate(ids) if token == self._patch_id or not decode([token]).isspace()]
+        start, end = solid[0], solid[-1] + 1
+        picture.margins = decode(ids[:start]), decode(ids[end:])
+        picture.ids = [next(waiting) if token == self._patch_id else token for token in ids[start:end]]
         if self.encodes:
             pixels = {name: value for name, value in inputs.items() if name.startswith(("pixel_", "image_"))}
             features = self._model.model.get_image_features(**pixels, return_dict=True).pooler_output

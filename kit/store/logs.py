@@ -119,6 +119,9 @@ def export_episodes(run_folder_path: str | Path, file: str | Path) -> Path:
 def _exported(records: list[dict[str, Any]], run: str) -> Iterator[dict[str, Any]]:
     for number, record in enumerate(records):
         turns = [{ours: turn[its] for its, ours in _EXPORTED.items() if its in turn} for turn in record["turns"]]
+        for turn in turns if record.get("guided") else ():
+            # The model did not write it, and the zeros only hold the place.
+            turn.pop("logprobs", None)
         for turn in turns[1:]:
             if isinstance(turn["prompt"], str):
                 turn["continues"] = True

@@ -60,6 +60,23 @@ def test_the_fast_path_equals_the_models_own_forward_pass_and_generate(tmp_path,
     assert tokens(play(policy)) == tokens(episodes)
 
 
+def test_line_breaks_that_a_processor_puts_around_a_picture_join_the_text_beside_them(tiny_vision, monkeypatch):
+    policy = tiny_policy(tiny_vision, image_side=512)
+    processor, call = policy.processor, type(policy.processor).__call__
+    processor.tokenizer.add_tokens(["\n\n"])
+
+    def as_gemma_3s(self, *, text, **options):
+        return call(self, text=[text[0].replace("<image>", "\n<image>\n")], **options)
+
+    monkeypatch.setattr(type(processor), "__call__", as_gemma_3s)
+    picture = {"type": "image", "image": noise(1)}
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Say\n"}, picture, picture]}]
+    rendered = processor.apply_chat_template(messages, add_generation_prompt=True)
+    theirs = processor(text=[rendered], images=[[noise(1)] * 2], add_special_tokens=False)["input_ids"][0]
+    assert theirs.count(processor.tokenizer.convert_tokens_to_ids("\n\n")) >= 2
+    assert [processor.image_token_id if isinstance(t, Patch) else t for t in policy.chat.context(messages)] == theirs
+
+
 @pytest.mark.parametrize("side", [512, 1024])
 def test_a_context_is_what_the_processor_makes_and_the_plan_counts_it(tiny_vision, side):
     policy = tiny_policy(tiny_vision, image_side=side)

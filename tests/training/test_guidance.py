@@ -1,5 +1,6 @@
 """A right reply joins the groups that wholly failed."""
 
+import json
 import random
 
 import pytest
@@ -34,6 +35,15 @@ def test_guidance_teaches_what_is_never_sampled_and_counts_as_no_success(tiny, t
         kit.train(task, tiny, output_dir=tmp_path / "stopped", guidance=False, **LEARN)
     unguided = kit.train(task, tiny, output_dir=tmp_path / "off", guidance=False, check=False, **LEARN | {"steps": 10})
     assert unguided.summary()["held_out"]["trained"] == 0
+
+
+def test_an_exported_log_has_no_logprobs_for_what_was_not_sampled(tiny, tmp_path):
+    task = letter_task(grammar=None, test=0, dev=0)
+    run = kit.train(task, tiny, output_dir=tmp_path / "run", steps=1, log_episodes="all", check=False)
+    log = run.export_episodes(tmp_path / "log.jsonl")
+    given = ["logprobs" not in json.loads(line)["turns"][0] for line in log.read_text().splitlines()]
+    assert any(given)
+    assert given == [bool(episode.get("guided")) for episode in run.episodes()]
 
 
 def test_only_a_fully_scored_group_without_a_success_is_guided(policy):

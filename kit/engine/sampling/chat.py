@@ -220,10 +220,12 @@ class Chat:
                 f"The model's chat template shows {len(rest)} of {len(images)} pictures. Put each in a user's "
                 'message, as {"type": "image", "image": picture}.'
             )
-        ids = self.encode(first)
-        for image, text in zip(images, rest, strict=True):
-            ids += self.vision.picture(image).ids + self.encode(text)
-        return ids
+        ids, waiting = [], first
+        for picture, text in zip(map(self.vision.picture, images), rest, strict=True):
+            before, after = picture.margins
+            ids += self.encode(waiting + before) + picture.ids
+            waiting = after + text
+        return ids + self.encode(waiting)
 
 
 def _beyond(start: str, text: str) -> str:

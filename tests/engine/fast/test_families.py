@@ -47,6 +47,12 @@ TEXT = {
     "qwen3_5_text": QWEN35,
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
+REFERENCE = {
+    "gpt_oss": EXPERTS | MIXED,
+    "falcon_h1": {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 16},
+    "nemotron_h": {"layers_block_type": ["linear_attention", "full_attention"], "mamba_num_heads": 8}
+    | {"mamba_head_dim": 8, "ssm_state_size": 8, "chunk_size": 16},
+}
 TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 32, "depth": 1, "num_heads": 2, "out_hidden_size": 64}
 MULTIMODAL = {
@@ -60,8 +66,8 @@ MULTIMODAL = {
 
 
 def checkpoint(folder, family):
-    if family in TEXT:
-        return tiny_model(folder, family, **TEXT[family])
+    if family not in MULTIMODAL:
+        return tiny_model(folder, family, **(TEXT | REFERENCE)[family])
     text, tower = MULTIMODAL[family]
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"num_key_value_heads": 2, "head_dim": 16, "vocab_size": 328, "initializer_range": 0.1}
@@ -153,12 +159,9 @@ def test_a_model_that_rescales_its_rotation_is_fast_only_below_that_length(tmp_p
     assert "past 1000 tokens" in str(kit.plan(model, max_tokens=1500))
 
 
-@pytest.mark.parametrize("family", ["gpt_oss", *TEXT, *MULTIMODAL])
+@pytest.mark.parametrize("family", [*REFERENCE, *TEXT, *MULTIMODAL])
 def test_it_trains_what_it_samples_and_merges(tmp_path, family):
-    if family == "gpt_oss":
-        model = tiny_model(tmp_path / "model", family, **EXPERTS | MIXED)
-    else:
-        model = checkpoint(tmp_path / "model", family)
+    model = checkpoint(tmp_path / "model", family)
     sizes = {"steps": 2, "group_size": 4, "prompts_per_step": 1, "config": {"learning_rate": 0.01, "warmup_steps": 0}}
     run = kit.train(echo_task(test=0, dev=0), model, output_dir=tmp_path / "run", check=False, **sizes)
     assert all(row["sampler_gap"] < 1e-4 < row["grad_norm"] for row in run.metrics)
