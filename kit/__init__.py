@@ -10,7 +10,8 @@ from kit.core.errors import EnvUnavailable, KitError
 from kit.core.hardware import Hardware, detect
 from kit.core.version import __version__
 from kit.data import load_rows
-from kit.engine.planning import Plan, plan
+from kit.engine.planning import plan
+from kit.engine.plans import Plan
 from kit.envs.remote.task import connect
 from kit.envs.task import Task
 from kit.sandbox import Sandbox

@@ -8,7 +8,7 @@ from kit.app.run import Run
 from kit.core.failures import frees_the_gpu
 from kit.core.secrets import find_token
 from kit.engine.parallel.starting import launched
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.envs.task import Task
 from kit.store.folder import RunFolder
 from kit.training.hooks import Hooks

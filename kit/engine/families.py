@@ -8,6 +8,8 @@ Tier = Literal["fused", "generic", "reference"]
 
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 PROJECTIONS = [*ATTENTION, "gate_proj", "up_proj", "down_proj"]
+# PEFT refuses to adapt their Mamba layers.
+WITH_MAMBA = ("falcon_h1", "nemotron_h")
 
 
 class Family(NamedTuple):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 
 if TYPE_CHECKING:
     from kit.engine.policy import Policy

@@ -1,12 +1,8 @@
 """The memory that a plan will take. `docs/performance.md` compares it with measured peaks."""
 
-from typing import TYPE_CHECKING
-
 from kit.engine.families import family_of
+from kit.engine.plans import Plan
 from kit.engine.shapes import Shape
-
-if TYPE_CHECKING:
-    from kit.engine.planning import Plan
 
 # Logits are made for this many tokens at a time. Under a grammar most are made twice, which a CPU feels more.
 LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
@@ -14,7 +10,7 @@ LOGIT_ROWS = {"cuda": 256, "cpu": 1024}
 WIDEST_WAVE = 256
 
 
-def peak_bytes(plan: "Plan", shape: Shape) -> float:
+def peak_bytes(plan: Plan, shape: Shape) -> float:
     """The peak of allocated bytes: what stays, and the larger of sampling and the update."""
     width = 4 if plan.dtype == "float32" else 2
     cache = plan.cache_tokens * (shape.cache_values() * width + shape.state * 4 / plan.max_tokens)
@@ -25,24 +21,24 @@ def peak_bytes(plan: "Plan", shape: Shape) -> float:
     return _resident_bytes(plan, shape, width) + max(sampling, kept + _update_bytes(plan, shape, width))
 
 
-def unshared(plan: "Plan", shape: Shape) -> float:
+def unshared(plan: Plan, shape: Shape) -> float:
     """The share of a token's activations that is kept again for each sequence that passes through it."""
     return family_of(shape.family).unshared if plan.fast_path else 1.0
 
 
-def weight_bytes(plan: "Plan", shape: Shape, width: int) -> float:
+def weight_bytes(plan: Plan, shape: Shape, width: int) -> float:
     width = weight_width(plan, shape, width)
     four_bit = plan.load_in_4bit and (plan.unsloth or not shape.experts)
     return shape.weight_bytes(width, four_bit) - (0 if plan.image_side else shape.tower * width)
 
 
-def weight_width(plan: "Plan", shape: Shape, width: int) -> int:
+def weight_width(plan: Plan, shape: Shape, width: int) -> int:
     """Asked for float32 on a T4, Unsloth keeps float16 weights and widens only what overflows."""
     mixed = plan.unsloth and not plan.hardware.has_bfloat16 and family_of(shape.family).overflows_float16
     return 2 if mixed else width
 
 
-def _resident_bytes(plan: "Plan", shape: Shape, width: int) -> float:
+def _resident_bytes(plan: Plan, shape: Shape, width: int) -> float:
     # Float32 weights, Adam's two moments, and the sampler's padded copy.
     total = weight_bytes(plan, shape, width) + shape.adapter_parameters(plan.lora_rank) * (12 + 2 * width)
     if plan.load_in_4bit and _is_fused(plan, shape) and plan.hardware.has_bfloat16:
@@ -51,13 +47,13 @@ def _resident_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     return total
 
 
-def _unpacked_bytes(plan: "Plan", shape: Shape, width: int) -> float:
+def _unpacked_bytes(plan: Plan, shape: Shape, width: int) -> float:
     """The 4-bit weights that are widened at once: the gate and the value, or all of a layer's experts."""
     weights = shape.layer_parameters / shape.layers if shape.experts else 2 * shape.hidden * shape.intermediate
     return weights * weight_width(plan, shape, width) if plan.load_in_4bit else 0
 
 
-def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
+def _update_bytes(plan: Plan, shape: Shape, width: int) -> float:
     fused, tokens = _is_fused(plan, shape), plan.pack_tokens
     layer = tokens * shape.activation_bytes(width, fused, plan.unsloth)
     kept = shape.layers * (tokens * shape.hidden * width if plan.gradient_checkpointing else layer)
@@ -71,5 +67,5 @@ def _update_bytes(plan: "Plan", shape: Shape, width: int) -> float:
     return shape.adapter_parameters(plan.lora_rank) * 4 + kept + working
 
 
-def _is_fused(plan: "Plan", shape: Shape) -> bool:
+def _is_fused(plan: Plan, shape: Shape) -> bool:
     return plan.fast_path and shape.tier == "fused"

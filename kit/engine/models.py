@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from kit.core.errors import KitError, say
 from kit.engine.adapters import SCALE
 from kit.engine.families import PROJECTIONS, family_of
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.engine.sampling.templates import NO_TEMPLATE
 from kit.engine.shapes import CPU_VISION_MODEL, Shape, config_path, read_shape
 

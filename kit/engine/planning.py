@@ -12,6 +12,7 @@ from kit.core.hardware import GIB, Hardware, detect
 from kit.core.options import Dtype, check_options
 from kit.engine.families import family_of
 from kit.engine.memory import WIDEST_WAVE, peak_bytes, unshared, weight_bytes, weight_width
+from kit.engine.plans import Plan
 from kit.engine.shapes import (
     CPU_MODEL,
     CPU_VISION_MODEL,
@@ -41,51 +42,6 @@ AS_ASKED = "as you asked"
 _FELL_BACK = "the fast one cannot be used with this model here"
 _NO_4_BIT = "In 4-bit its experts overflow without bfloat16. Use an L4, an A100 or later, and leave dtype to the plan."
 _SIZES = ("batch_size", "pack_tokens", "cache_tokens", "keep_cache", "gradient_checkpointing")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a model will be trained on some hardware. `docs/hardware.md` explains each field."""
-
-    model: str
-    hardware: Hardware
-    load_in_4bit: bool
-    dtype: Dtype
-    lora_rank: int
-    group_size: int
-    prompts_per_step: int
-    batch_size: int
-    pack_tokens: int
-    cache_tokens: int
-    keep_cache: bool
-    gradient_checkpointing: bool
-    fast_path: bool
-    unsloth: bool
-    max_tokens: int
-    preset: str
-    # Zero for a model that reads only text.
-    image_side: int = 0
-    estimated_gib: float = 0.0
-    reasons: tuple[str, ...] = ()
-    overrides: tuple[tuple[str, Any], ...] = ()
-
-    @property
-    def device(self) -> str:
-        return "cuda" if self.hardware.is_gpu else "cpu"
-
-    @property
-    def accumulation(self) -> int:
-        return self.group_size * self.prompts_per_step // self.batch_size
-
-    @property
-    def ample_tokens(self) -> int:
-        """A context length to ask of another library, as `max_tokens` is an estimate."""
-        return max(4096, 2 * self.max_tokens)
-
-    def __str__(self) -> str:
-        return "\n".join([f"{self.model}: about {self.estimated_gib:.1f} GiB", *(f"  {r}" for r in self.reasons)])
-
-
 OVERRIDES = {
     field.name: field.type
     for field in fields(Plan)

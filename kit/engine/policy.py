@@ -22,7 +22,8 @@ from kit.engine.fast.sampler import FastSampler
 from kit.engine.fast.work import Work
 from kit.engine.learners import FastLearner, GenericLearner, ReferenceLearner
 from kit.engine.models import load_model
-from kit.engine.planning import Plan, without_fast_path
+from kit.engine.planning import without_fast_path
+from kit.engine.plans import Plan
 from kit.engine.sampling.chat import Chat
 from kit.engine.sampling.completions import Completion, Decoding
 from kit.engine.sampling.grammars import Grammars

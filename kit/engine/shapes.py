@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 
 from kit.core.errors import KitError
 from kit.core.secrets import find_token
-from kit.engine.families import ATTENTION, PROJECTIONS, Tier, family_of
+from kit.engine.families import ATTENTION, PROJECTIONS, WITH_MAMBA, Tier, family_of
 
 # Four bits a weight, and the twice-quantised scales.
 BYTES_AT_4_BITS = 0.516
-# PEFT refuses to adapt their Mamba layers.
-_WITH_MAMBA = ("falcon_h1", "nemotron_h")
 
 
 class Count(NamedTuple):
@@ -64,7 +62,7 @@ class Shape:
     @property
     def lora_targets(self) -> list[str] | None:
         """None stands for every linear layer. Experts stay frozen, as an adapter of theirs would not merge."""
-        return ATTENTION if self.experts else PROJECTIONS if self.tower or self.family in _WITH_MAMBA else None
+        return ATTENTION if self.experts else PROJECTIONS if self.tower or self.family in WITH_MAMBA else None
 
     @property
     def qkv_width(self) -> int:

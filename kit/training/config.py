@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, InstanceOf
 
 from kit.core.options import Count, Positive, Section, Share, Switch, Text, Weight, Whole, without_none
 from kit.engine.loading import Recipe
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.envs.task import Task
 
 DEFAULT_STEPS = 150

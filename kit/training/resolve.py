@@ -12,7 +12,8 @@ from kit.core.hardware import Hardware, detect
 from kit.core.options import check_options, faults_in, refuse, unknown_names, without_none
 from kit.engine.adapters import adapter_config
 from kit.engine.parallel.starting import count_processes
-from kit.engine.planning import AS_ASKED, OVERRIDES, Plan, plan, task_for
+from kit.engine.planning import AS_ASKED, OVERRIDES, plan, task_for
+from kit.engine.plans import Plan
 from kit.engine.shapes import located, read_shape
 from kit.envs.task import Task
 from kit.store.folder import RunFolder

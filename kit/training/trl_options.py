@@ -11,7 +11,7 @@ from kit.core.errors import KitError
 from kit.core.hardware import Hardware
 from kit.core.options import Count, Positive, faults_in, unknown_names, without_none
 from kit.engine.adapters import SCALE
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.envs.task import Task
 from kit.training import porting
 from kit.training.tracking import TRACKERS

@@ -14,7 +14,7 @@ import torch
 
 from kit.core.errors import KitError
 from kit.engine.agreement import probe, sampler_gap
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.engine.policy import Policy
 from kit.engine.vllm.sampler import Output, Request, VllmSampler
 

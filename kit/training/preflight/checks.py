@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.core.errors import KitError
 from kit.core.failures import frees_the_gpu
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.envs.task import Task
 from kit.training.config import Config
 from kit.training.preflight.findings import Finding, Report

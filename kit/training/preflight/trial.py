@@ -14,7 +14,7 @@ import torch
 from kit.core.episodes import Episode
 from kit.core.errors import say
 from kit.core.hardware import GIB
-from kit.engine.planning import Plan
+from kit.engine.plans import Plan
 from kit.engine.policy import Policy
 from kit.engine.vision import Patch
 from kit.envs.rollouts import open_game
