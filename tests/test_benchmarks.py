@@ -23,6 +23,7 @@ def test_the_timed_work_has_exactly_its_lengths(tmp_path, monkeypatch, family):
     [
         (["--t4"], "needs a GPU"),
         (["--long"], "needs a GPU"),
+        (["--runners", "unsloth"], "needs a GPU"),
         (["--runners", "kit", "unsloth"], "needs a GPU"),
         (["--models", __file__], "is a file"),
     ],

@@ -204,7 +204,7 @@ class TreeLearner(Learner):
         for sequence in sequences:
             inputs = sequence.ids[:-1]
             known = tree.find(inputs)
-            if not packs or self._overfills([*packs[-1], sequence], len(tree), len(inputs) - len(known)):
+            if not packs or self._overfills(packs[-1], sequence, len(tree), len(inputs) - len(known)):
                 packs.append([])
                 tree, known = Tree(), []
             tree.extend(known, inputs[len(known) :])
@@ -212,8 +212,8 @@ class TreeLearner(Learner):
         # The last pack is the one that need not be computed twice, so it should be a full one.
         return packs[::-1]
 
-    def _overfills(self, pack: list[TokenSequence], nodes: int, added: int) -> bool:
-        """Whether the pack is too large with its last sequence, which adds so many nodes."""
+    def _overfills(self, pack: list[TokenSequence], sequence: TokenSequence, nodes: int, added: int) -> bool:
+        """Whether a pack of so many nodes has no room for the sequence, which adds so many."""
         return added > 0 and nodes + added > self.pack_tokens
 
     def forward(self, pack: list[TokenSequence]) -> tuple[torch.Tensor, list[list[int]]]:
@@ -234,11 +234,11 @@ class TreeLearner(Learner):
 class GenericLearner(TreeLearner):
     decoder: GenericDecoder
 
-    def _overfills(self, pack: list[TokenSequence], nodes: int, added: int) -> bool:
+    def _overfills(self, pack: list[TokenSequence], sequence: TokenSequence, nodes: int, added: int) -> bool:
         if not (unshared := self.decoder.family.unshared):
-            return super()._overfills(pack, nodes, added)
+            return super()._overfills(pack, sequence, nodes, added)
         # Recurrent layers keep activations for each padded sequence, whatever it shares.
-        padded = len(pack) * max(len(sequence.ids) - 1 for sequence in pack)
+        padded = (len(pack) + 1) * max(len(own.ids) - 1 for own in (*pack, sequence))
         return (1 - unshared) * (nodes + added) + unshared * padded > self.pack_tokens
 
     def states(self, tree: Tree, segments: list[Segment]) -> torch.Tensor:

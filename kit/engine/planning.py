@@ -319,9 +319,9 @@ def _dtype(shape: Shape, hardware: Hardware) -> Dtype:
 
 
 def _reasons(chosen: Plan, shape: Shape, hardware: Hardware, overrides: dict[str, Any]) -> tuple[str, ...]:
-    bits = 8 * weight_width(chosen, shape, 4 if chosen.dtype == "float32" else 2)
+    bits = 8 * weight_width(chosen, shape)
     mixed = chosen.dtype == "float32" and bits == 16
-    full = weight_bytes(replace(chosen, load_in_4bit=False), shape, bits // 8) / GIB
+    full = weight_bytes(replace(chosen, load_in_4bit=False), shape) / GIB
     if not hardware.is_gpu:
         precision = "there is no GPU"
     elif chosen.load_in_4bit:

@@ -56,10 +56,12 @@ def _with_calls_read(number: int, message: Message) -> Message:
     if message["role"] != "assistant":
         return message
     text = content_text(message.get("content"))
+    read = as_message(text)
     # Some templates open the thought themselves.
-    if "</think>" in as_message(text)["content"] and "<think>" not in text:
-        message = message | {"content": (text := f"<think>{text}")}
-    calls, read = read_calls(text), as_message(text)
+    if "</think>" in read["content"] and "<think>" not in text:
+        text = f"<think>{text}"
+        message, read = message | {"content": text}, as_message(text)
+    calls = read_calls(text)
     try:
         listed = calls_of(message)
     except KitError as error:

@@ -133,11 +133,14 @@ def test_a_plan_counts_a_gemma_4s_real_parameters(tmp_path):
     assert read_shape(str(tmp_path)).parameters == pytest.approx(5.1e9, rel=0.02)
     plan = kit.plan(tmp_path, T4, questions(max_new_tokens=16))
     assert (plan.load_in_4bit, plan.dtype, plan.unsloth, plan.fast_path) == (True, "float32", False, True)
+    assert plan.estimated_gib > 11
+    asked = {"unsloth": True, "load_in_4bit": True, "batch_size": 1}
+    assert kit.plan(tmp_path, T4, questions(max_new_tokens=16), **asked).estimated_gib < 10
     # The large table in bfloat16, the other in float32, and the layers in 4 bits.
-    assert weight_bytes(plan, read_shape(plan.model), 4) / 2**30 == pytest.approx(4.4 + 1.5 + 0.9, abs=0.1)
+    assert weight_bytes(plan, read_shape(plan.model)) / 2**30 == pytest.approx(4.4 + 1.5 + 0.9, abs=0.1)
     # Unsloth would hold both in float16.
     mixed = kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True, load_in_4bit=True)
-    assert weight_bytes(mixed, read_shape(plan.model), 4) / 2**30 == pytest.approx(4.4 + 0.75 + 0.9, abs=0.1)
+    assert weight_bytes(mixed, read_shape(plan.model)) / 2**30 == pytest.approx(4.4 + 0.75 + 0.9, abs=0.1)
     assert "8.6 GiB of 16-bit weights" in str(kit.plan(tmp_path, T4, questions(max_new_tokens=16), unsloth=True))
 
 

@@ -165,7 +165,9 @@ def test_it_trains_what_it_samples_and_merges(tmp_path, family):
     sizes = {"steps": 2, "group_size": 4, "prompts_per_step": 1, "config": {"learning_rate": 0.01, "warmup_steps": 0}}
     run = kit.train(echo_task(test=0, dev=0), model, output_dir=tmp_path / "run", check=False, **sizes)
     assert all(row["sampler_gap"] < 1e-4 < row["grad_norm"] for row in run.metrics)
-    assert json.loads((run.merge() / "merge.json").read_text())["base_drift"] < 0.01
+    merged = run.merge()
+    assert (merged / "model.safetensors").is_file()
+    assert json.loads((merged / "merge.json").read_text())["base_drift"] < 0.01
 
 
 def test_a_recurrent_pack_holds_more_of_the_sequences_that_share_a_prompt(tmp_path):
@@ -182,7 +184,7 @@ def test_a_recurrent_pack_holds_more_of_the_sequences_that_share_a_prompt(tmp_pa
 def test_gemma_4s_large_table_stays_in_bfloat16_and_nothing_else_changes(tmp_path, family):
     # As in the released models, the table's scale is a power of two.
     sizes = {"hidden_size_per_layer_input": 16}
-    with mock.patch.dict(TEXT["gemma4_text"], sizes):
+    with mock.patch.dict(GEMMA4, sizes):
         folder = checkpoint(tmp_path, family)
     policy = Policy(kit.plan(folder, task=echo_task()))
     narrow = [weight for weight in policy.model.parameters() if weight.dtype != torch.float32]
